@@ -1,0 +1,1 @@
+"""`Model` to `Problem`, its structure, its derivation and its kernels."""

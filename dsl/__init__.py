@@ -1,0 +1,1 @@
+"""Text to `Model`: the grammar, name and shape checks, expressions and diagnostics."""

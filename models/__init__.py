@@ -1,0 +1,1 @@
+"""The shipped models, which are also the tutorial."""

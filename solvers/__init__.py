@@ -1,0 +1,1 @@
+"""Solvers, the simulator, solutions and their independent checks."""

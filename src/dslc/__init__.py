@@ -1,0 +1,1 @@
+"""Checked answers to continuous-time stochastic control problems."""
