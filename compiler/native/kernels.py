@@ -1,0 +1,98 @@
+"""From a key to a kernel: the memory cache, then the disk cache, then the compiler."""
+
+import ctypes
+import json
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from dslc.compiler.native import machine, store
+from dslc.compiler.native.body import emit_body
+from dslc.compiler.native.call import Array, Call, Routine
+from dslc.compiler.native.driver import emit_driver
+from dslc.compiler.native.frame import ROLES, Role
+from dslc.compiler.native.program import read_program
+
+_MOST_LOADED = 512
+_loaded: dict[str, "Kernel"] = {}
+# Re-entrant, since a `build` may ask for another kernel.
+_lock = threading.RLock()
+
+
+class Kernel:
+    """A compiled function, ready to be bound to arrays."""
+
+    def __init__(self, entry: store.Entry) -> None:
+        header = entry.header
+        self.metadata: Any = header["metadata"]
+        self.input_sizes: tuple[int, ...] = tuple(header["input_sizes"])
+        self.output_sizes: tuple[int, ...] = tuple(header["output_sizes"])
+        self._routine = Routine(
+            machine.load(entry.object_code),
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_driver().address),
+            self.input_sizes,
+            self.output_sizes,
+            tuple(header["roles"]),
+            header["width"],
+            header["work_size"],
+            header["needs_table"],
+        )
+
+    def bind(
+        self,
+        counts: Sequence[int],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        table: Array | None = None,
+    ) -> Call:
+        """Fix the loops and their arrays, each of which broadcasts to `(*counts, size)`."""
+        return Call(self._routine, counts, inputs, outputs, table)
+
+
+def kernel(key: str, build: Callable[[], Any], lanes: Sequence[Role] | None = None) -> Kernel:
+    """The kernel for `key`: scalar, or in SIMD lanes given the role of each input."""
+    name = json.dumps([key, lanes])
+    with _lock:
+        found = _loaded.pop(name, None) or Kernel(_stored(name, lambda: _compile(build(), lanes)))
+        _loaded[name] = found
+        if len(_loaded) > _MOST_LOADED:
+            del _loaded[next(iter(_loaded))]
+        return found
+
+
+def _stored(name: str, make: Callable[[], store.Entry]) -> store.Entry:
+    entry = store.read(name)
+    if entry is None:
+        entry = make()
+        store.write(name, entry)
+    return entry
+
+
+@cache
+def _driver() -> machine.Loaded:
+    def make() -> store.Entry:
+        return store.Entry({}, machine.assemble(str(emit_driver(machine.register_width())), 2))
+
+    return machine.load(_stored("driver", make).object_code)
+
+
+def _compile(built: Any, lanes: Sequence[Role] | None) -> store.Entry:
+    function, metadata = built if isinstance(built, tuple) else (built, None)
+    program = read_program(function)
+    roles: Sequence[Role] = ["varying"] * len(program.input_sizes) if lanes is None else lanes
+    if len(roles) != len(program.input_sizes) or not set(roles) <= set(ROLES):
+        raise ValueError(f"each of {len(program.input_sizes)} inputs needs a role from {ROLES}")
+    width = 1 if lanes is None else machine.register_width()
+    body = emit_body(program, roles, width)
+    header = {
+        "metadata": metadata,
+        "input_sizes": program.input_sizes,
+        "output_sizes": program.output_sizes,
+        "roles": roles,
+        "width": width,
+        "work_size": body.work_size,
+        "needs_table": any(step.operation == "peek" for step in program.instructions),
+    }
+    # Through JSON, so that metadata looks the same on a miss as on a hit.
+    return store.Entry(json.loads(json.dumps(header)), machine.assemble(str(body.module), 2))

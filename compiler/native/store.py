@@ -1,0 +1,86 @@
+"""The disk cache. It only ever saves time: whatever goes wrong here counts as a miss."""
+
+import hashlib
+import json
+import os
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+
+from dslc.compiler.native.machine import describe_host
+
+SIZE_LIMIT = 256 * 2**20
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+
+
+class Entry(NamedTuple):
+    header: dict[str, Any]
+    object_code: bytes
+
+
+def read(key: str) -> Entry | None:
+    path = _path(key)
+    try:
+        with path.open("rb") as file:
+            # The contents will be run, so another user's file is not to be trusted.
+            if hasattr(os, "getuid") and os.fstat(file.fileno()).st_uid != os.getuid():
+                return None
+            checksum, payload = file.read(_CHECKSUM_SIZE), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(path, payload):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    header, _, object_code = payload.partition(b"\n")
+    return Entry(json.loads(header), object_code)
+
+
+def write(key: str, entry: Entry) -> None:
+    path, payload = _path(key), json.dumps(entry.header).encode() + b"\n" + entry.object_code
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # With the same suffix, what a crash leaves behind is evicted like any entry.
+        descriptor, draft = tempfile.mkstemp(path.suffix, dir=path.parent)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(_checksum(path, payload) + payload)
+        Path(draft).replace(path)
+        # A sweep reads the whole folder, so small entries pay for one only now and then.
+        if int(path.stem[:4], 16) / 16**4 < 16 * (len(payload) + 2**16) / SIZE_LIMIT:
+            _evict_least_recently_used(path.parent, path.suffix)
+
+
+def _evict_least_recently_used(folder: Path, suffix: str) -> None:
+    files = [(path.stat(), path) for path in folder.glob(f"*{suffix}")]
+    total = 0
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        total += status.st_size
+        if total > SIZE_LIMIT:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _path(key: str) -> Path:
+    folder = os.environ.get("DSLC_CACHE") or platformdirs.user_cache_dir("dslc")
+    name = hashlib.sha256(f"{_source_hash()}\n{describe_host()}\n{key}".encode()).hexdigest()
+    return Path(folder, "native", f"{name}.kernel")
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + payload).digest()
+
+
+@cache
+def _source_hash() -> str:
+    """Any edit to the project may change what a key's function computes."""
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    for package in ("dsl", "compiler", "solvers"):
+        for path in sorted((root / package).rglob("*")):
+            if path.suffix in (".py", ".lark"):
+                with suppress(OSError):
+                    digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
