@@ -5,83 +5,48 @@ register allocator are superlinear. Values pass between segments through the fra
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from dslc.compiler.native import elementary
 from dslc.compiler.native.frame import Header, Role, Slot, pointer, slot_start, word
+from dslc.compiler.native.functions import evaluate
 from dslc.compiler.native.ir import INTEGER, POINTER, REAL, Code, Module, Value
-from dslc.compiler.native.operations import FROM_SINCOS, OPERATIONS, look_up
-from dslc.compiler.native.program import Instruction, Program
-
-_SEGMENT_LENGTH = 400
-
-
-@dataclass(frozen=True)
-class Body:
-    module: Module
-    work_size: int
+from dslc.compiler.native.operations import OPERATIONS, TRANSCENDENTAL, look_up
+from dslc.compiler.native.plan import Plan
+from dslc.compiler.native.program import Instruction
 
 
-def emit_body(program: Program, roles: Sequence[Role], width: int) -> Body:
-    module = Module()
+def emit_body(instructions: Sequence[Instruction], roles: Sequence[Role], plan: Plan) -> Module:
+    module = Module(plan.optimised)
     entry = module.function("entry", [POINTER, INTEGER], exported=True)
     frame, count = entry.parameters
-    plan = _Plan(program, roles, width)
     if len(plan.segments) == 1:
-        only = _Segment(entry, plan, plan.segments[0])
-        with entry.loop(count, width) as index:
+        only = _Segment(entry, instructions, roles, plan, plan.segments[0])
+        with entry.loop(count, plan.width) as index:
             only.write(index)
-        return Body(module, 0)
-    with entry.loop(count, width) as index:
+        return module
+    with entry.loop(count, plan.width) as index:
         for k, positions in enumerate(plan.segments):
             code = module.function(f"segment{k}", [POINTER, INTEGER])
-            _Segment(code, plan, positions).write(code.parameters[1])
-            entry.call(code, frame, index)
-    return Body(module, plan.cell_count * width)
-
-
-class _Plan:
-    """The order of the instructions, their segments, and the cells that carry values across."""
-
-    def __init__(self, program: Program, roles: Sequence[Role], width: int) -> None:
-        self.instructions, self.roles, self.width = program.instructions, roles, width
-        order = [k for k, step in enumerate(self.instructions) if step.operation != "const"]
-        # Inputs go first, since an output may overwrite them.
-        order.sort(key=lambda k: self.instructions[k].operation != "input")
-        starts = range(0, max(len(order), 1), _SEGMENT_LENGTH)
-        self.segments = [order[start : start + _SEGMENT_LENGTH] for start in starts]
-        self.cells: dict[int, int] = {}
-        self.cell_count = 0
-        self._assign_cells()
-
-    def _assign_cells(self) -> None:
-        last_use = {
-            operand: number
-            for number, segment in enumerate(self.segments)
-            for position in segment
-            for operand in self.instructions[position].operands
-        }
-        released: list[list[int]] = [[] for _ in self.segments]
-        free: list[int] = []
-        for number, segment in enumerate(self.segments):
-            for position in segment:
-                if last_use.get(position, number) > number:
-                    if not free:
-                        free.append(self.cell_count)
-                        self.cell_count += 1
-                    self.cells[position] = free.pop()
-                    released[last_use[position]].append(self.cells[position])
-            free += released[number]
+            _Segment(code, instructions, roles, plan, positions).write(code.parameters[1])
+            entry.call(code.name, frame, index)
+    return module
 
 
 class _Segment:
     """Writes a run of instructions into a function whose first parameter is the frame."""
 
-    def __init__(self, code: Code, plan: _Plan, positions: Sequence[int]) -> None:
-        self.code, self.plan, self.positions = code, plan, positions
+    def __init__(
+        self,
+        code: Code,
+        instructions: Sequence[Instruction],
+        roles: Sequence[Role],
+        plan: Plan,
+        positions: Sequence[int],
+    ) -> None:
+        self.code, self.instructions, self.roles = code, instructions, roles
+        self.plan, self.positions = plan, positions
         self.values: dict[int, Value] = {}
-        self.sincos: dict[int, tuple[Value, Value]] = {}
-        frame, steps = code.parameters[0], [plan.instructions[k] for k in positions]
+        self.evaluated: dict[tuple[str, tuple[int, ...]], Sequence[Value]] = {}
+        frame, steps = code.parameters[0], [instructions[k] for k in positions]
         self.work, self.table = pointer(frame, Header.WORK), pointer(frame, Header.TABLE)
         self.table_last = word(frame, Header.TABLE_LAST).cast("sitofp", REAL)
         arguments = {self._argument(s) for s in steps if s.operation in ("input", "output")}
@@ -93,7 +58,7 @@ class _Segment:
     def write(self, index: Value) -> None:
         self._advance(index)
         for position in self.positions:
-            instruction = self.plan.instructions[position]
+            instruction = self.instructions[position]
             if instruction.operation == "output":
                 self._address(instruction).store(self._value(instruction.operands[0]))
                 continue
@@ -118,16 +83,17 @@ class _Segment:
             return self._address(instruction).load(REAL, width).splat(self.plan.width)
         if operation == "peek":
             return look_up(self.table, self.table_last, *operands)
-        if operation in FROM_SINCOS:
-            (angle,) = instruction.operands
-            if angle not in self.sincos:
-                self.sincos[angle] = elementary.sincos(*operands)
-            return FROM_SINCOS[operation](*self.sincos[angle])
+        if operation in TRANSCENDENTAL:
+            function, finish = TRANSCENDENTAL[operation]
+            key = function, instruction.operands
+            if key not in self.evaluated:
+                self.evaluated[key] = evaluate(function, operands, self.plan.inline)
+            return finish(*self.evaluated[key])
         raise ValueError(f"the operation {operation} has no native code")
 
     def _value(self, position: int) -> Value:
         if position not in self.values:
-            instruction, width = self.plan.instructions[position], self.plan.width
+            instruction, width = self.instructions[position], self.plan.width
             if instruction.operation == "const":
                 self.values[position] = self.code.constant(instruction.constant, REAL, width)
             else:
@@ -138,10 +104,10 @@ class _Segment:
         return self.work.offset(self.plan.cells[position] * self.plan.width)
 
     def _argument(self, instruction: Instruction) -> int:
-        return instruction.place[0] + len(self.plan.roles) * (instruction.operation == "output")
+        return instruction.place[0] + len(self.roles) * (instruction.operation == "output")
 
     def _in_lanes(self, argument: int) -> bool:
-        roles = self.plan.roles
+        roles = self.roles
         return self.plan.width > 1 and (argument >= len(roles) or roles[argument] != "shared")
 
     def _address(self, instruction: Instruction) -> Value:

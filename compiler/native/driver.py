@@ -6,12 +6,14 @@ place where it can, or else in a staging area that it fills before and empties a
 
 from dslc.compiler.native.draws import emit_fillers
 from dslc.compiler.native.frame import PATH_GROUP, Access, Header, Slot, pointer, word
-from dslc.compiler.native.ir import INTEGER, POINTER, REAL, Code, Module, Value
+from dslc.compiler.native.functions import emit_functions
+from dslc.compiler.native.ir import INTEGER, POINTER, REAL, Module, Value
 
 
-def emit_driver(tile: int) -> Module:
+def emit_driver(register_width: int) -> Module:
     module = Module()
-    chunk = _Chunk(module, tile).write()
+    emit_functions(module, register_width)
+    chunk = _Chunk(module, register_width).write()
     code = module.function("entry", [POINTER], exported=True)
     (frame,) = code.parameters
     count, most = word(frame, Header.COUNT), word(frame, Header.CHUNK)
@@ -36,7 +38,7 @@ class _Chunk:
         self.frame, self.block, self.step, self.start, self.count = self.code.parameters
         self.partial = self.count < word(self.frame, Header.WIDTH)
 
-    def write(self) -> Code:
+    def write(self) -> str:
         code, frame = self.code, self.frame
         inputs_end, slots_end = word(frame, Header.INPUTS_END), word(frame, Header.SLOTS_END)
         with code.loop(slots_end, len(Slot), len(Header)) as position:
@@ -46,7 +48,7 @@ class _Chunk:
             slot = frame.offset(position)
             with code.when(self._is_staged(slot)):
                 self._transfer(slot, inwards=False)
-        return code
+        return code.name
 
     def _prepare(self, slot: Value, is_input: Value) -> None:
         code, staged = self.code, self._is_staged(slot)
@@ -68,8 +70,8 @@ class _Chunk:
         return pointer(slot, Slot.BASE).offset(row + self.start * word(slot, Slot.LANE_STRIDE))
 
     def _point(self, slot: Value, address: Value, spacing: Slot) -> None:
-        slot.offset(int(Slot.ADDRESS)).store(address)
-        slot.offset(int(Slot.SPACING)).store(word(slot, spacing))
+        slot.offset(Slot.ADDRESS).store(address)
+        slot.offset(Slot.SPACING).store(word(slot, spacing))
 
     def _transfer(self, slot: Value, inwards: bool) -> None:
         """Copy between array and stage, ordering the axes so that the copy can transpose."""
@@ -81,7 +83,7 @@ class _Chunk:
         else:
             self.code.call(self.copy, size, self.count, stage, pitch, one, array, element, lane)
 
-    def _draw(self, slot: Value, filler: Code) -> None:
+    def _draw(self, slot: Value, filler: str) -> None:
         frame, stage = self.frame, pointer(slot, Slot.STAGE)
         path = word(frame, Header.PATH) + self.block * word(frame, Header.COUNT) + self.start
         seed, step = word(frame, Header.SEED), word(frame, Header.STEP) + self.step
@@ -93,7 +95,7 @@ class _Chunk:
         self._point(slot, stage.offset(skipped), Slot.PITCH)
 
 
-def _emit_copy(module: Module, tile: int) -> Code:
+def _emit_copy(module: Module, tile: int) -> str:
     """Copy a strided matrix; by tiles where the source's rows become the target's columns."""
     matrix = [POINTER, INTEGER, INTEGER]
     code = module.function("copy", [INTEGER, INTEGER, *matrix, *matrix])
@@ -110,7 +112,7 @@ def _emit_copy(module: Module, tile: int) -> Code:
     with code.when(~tiled), code.loop(rows) as i, code.loop(columns) as j:
         value = source.offset(i * source_row + j * source_column).load(REAL)
         target.offset(i * target_row + j * target_column).store(value)
-    return code
+    return code.name
 
 
 def _transpose(lines: list[Value]) -> list[Value]:

@@ -62,8 +62,8 @@ def slot_start(argument: int) -> int:
 
 
 def word(record: Value, field: int) -> Value:
-    return record.offset(int(field)).load(INTEGER)
+    return record.offset(field).load(INTEGER)
 
 
 def pointer(record: Value, field: int) -> Value:
-    return record.offset(int(field)).load(POINTER)
+    return record.offset(field).load(POINTER)

@@ -73,6 +73,8 @@ class Value:
         return self.apply("lshr", other)
 
     def __neg__(self) -> Value:
+        if not self.code.module.optimised:  # the fast code generator cannot negate a vector
+            return self * -1.0
         return self.code.assign(REAL, self.width, f"fneg {self}")
 
     def __invert__(self) -> Value:
@@ -139,23 +141,27 @@ class Value:
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         return self.code.assign(self.kind, len(lanes), f"shufflevector {self}, {other}, {mask}")
 
-    def offset(self, words: Operand) -> Value:
+    def offset(self, words: Value | int) -> Value:
         """The address so many 8-byte words further on."""
-        if not isinstance(words, Value):
-            return self.code.assign(POINTER, 1, f"getelementptr i64, {self}, i64 {words}")
-        return self.code.assign(POINTER, words.width, f"getelementptr i64, {self}, {words}")
+        if isinstance(words, Value):
+            return self.code.assign(POINTER, words.width, f"getelementptr i64, {self}, {words}")
+        text = f"getelementptr i64, ptr {self.name}, i64 {words:d}"
+        return self.code.assign(POINTER, 1, text) if words else self
 
     def load(self, kind: str, width: int = 1) -> Value:
-        return self.code.assign(kind, width, f"load {type_of(kind, width)}, {self}, align 8")
+        return self.code.assign(
+            kind, width, f"load {type_of(kind, width)}, ptr {self.name}, align 8"
+        )
 
     def store(self, value: Value) -> None:
-        self.code.lines.append(f"store {value}, {self}, align 8")
+        self.code.lines.append(f"store {value.type} {value.name}, ptr {self.name}, align 8")
 
 
 class Module:
     """Functions and the declarations that they need."""
 
-    def __init__(self) -> None:
+    def __init__(self, optimised: bool = True) -> None:
+        self.optimised = optimised
         self.declarations: dict[str, str] = {}
         self.functions: dict[str, Code] = {}
 
@@ -175,12 +181,12 @@ class Code:
         self.parameters = [Value(self, kind, 1, f"%p{k}") for k, kind in enumerate(kinds)]
         self.lines: list[str] = []
         self.block = "entry"
-        self._stack: list[str] = []
+        self._rooms: dict[int, str] = {}
 
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
         head = f"define {linkage}void @{self.name}({', '.join(map(str, self.parameters))})"
-        body = "\n".join([*self._stack, *self.lines])
+        body = "\n".join([*self._rooms.values(), *self.lines])
         return f"{head} nounwind noinline {{\nentry:\n{body}\nret void\n}}"
 
     def assign(self, kind: str, width: int, text: str) -> Value:
@@ -190,15 +196,22 @@ class Code:
 
     def constant(self, number: float, kind: str = INTEGER, width: int = 1) -> Value:
         text = f"0x{bits_of(number) % 2**64:016X}" if kind == REAL else str(int(number))
-        return Value(self, kind, width, text if width == 1 else f"splat ({kind} {text})")
+        if width == 1:
+            return Value(self, kind, 1, text)
+        literal = Value(self, kind, width, f"splat ({kind} {text})")
+        if self.module.optimised or kind != REAL:
+            return literal
+        # A vector literal would send the whole block from the fast code generator to the slow.
+        self.module.declarations[text] = f"@c{text} = private constant {literal}"
+        return Value(self, POINTER, 1, f"@c{text}").load(kind, width)
 
     def lane_numbers(self, width: int) -> Value:
         return Value(self, INTEGER, width, f"<{', '.join(f'i64 {k}' for k in range(width))}>")
 
-    def allocate(self, words: int) -> Value:
-        name = f"%s{len(self._stack)}"
-        self._stack.append(f"{name} = alloca [{words} x i64], align 8")
-        return Value(self, POINTER, 1, name)
+    def room(self, words: int) -> Value:
+        """Stack memory that holds its contents until the next request for as many words."""
+        self._rooms[words] = f"%room{words} = alloca [{words} x i64], align 64"
+        return Value(self, POINTER, 1, f"%room{words}")
 
     def external(self, name: str, kind: str, width: int, operands: Sequence[Value]) -> Value:
         """Call an LLVM intrinsic or a function of the C library."""
@@ -208,8 +221,12 @@ class Code:
         arguments = ", ".join(map(str, operands))
         return self.assign(kind, width, f"call {type_of(kind, width)} @{name}({arguments})")
 
-    def call(self, callee: Code | Value, *operands: Value) -> None:
-        target = f"@{callee.name}" if isinstance(callee, Code) else callee.name
+    def call(self, callee: str | Value, *operands: Value) -> None:
+        """Call a function without a result, by name or by address."""
+        if isinstance(callee, str) and callee not in self.module.functions:
+            types = ", ".join(operand.type for operand in operands)
+            self.module.declarations[callee] = f"declare void @{callee}({types})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.name
         self.lines.append(f"call void {target}({', '.join(map(str, operands))})")
 
     def _enter(self, block: str, jump: str = "") -> None:

@@ -1,9 +1,11 @@
 """From a key to a kernel: the memory cache, then the disk cache, then the compiler."""
 
 import ctypes
+import gc
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,6 +14,7 @@ from dslc.compiler.native.body import emit_body
 from dslc.compiler.native.call import Array, Call, Routine
 from dslc.compiler.native.driver import emit_driver
 from dslc.compiler.native.frame import ROLES, Role
+from dslc.compiler.native.plan import plan_program
 from dslc.compiler.native.program import read_program
 
 _MOST_LOADED = 512
@@ -29,7 +32,7 @@ class Kernel:
         self.input_sizes: tuple[int, ...] = tuple(header["input_sizes"])
         self.output_sizes: tuple[int, ...] = tuple(header["output_sizes"])
         self._routine = Routine(
-            machine.load(entry.object_code),
+            machine.load(entry.object_code, _driver()),
             ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_driver().address),
             self.input_sizes,
             self.output_sizes,
@@ -72,27 +75,40 @@ def _stored(name: str, make: Callable[[], store.Entry]) -> store.Entry:
 @cache
 def _driver() -> machine.Loaded:
     def make() -> store.Entry:
-        return store.Entry({}, machine.assemble(str(emit_driver(machine.register_width())), 2))
+        return store.Entry({}, machine.assemble(emit_driver(machine.register_width())))
 
     return machine.load(_stored("driver", make).object_code)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Scanning the compiler's many small records would take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def _compile(built: Any, lanes: Sequence[Role] | None) -> store.Entry:
     function, metadata = built if isinstance(built, tuple) else (built, None)
     program = read_program(function)
     roles: Sequence[Role] = ["varying"] * len(program.input_sizes) if lanes is None else lanes
     if len(roles) != len(program.input_sizes) or not set(roles) <= set(ROLES):
         raise ValueError(f"each of {len(program.input_sizes)} inputs needs a role from {ROLES}")
-    width = 1 if lanes is None else machine.register_width()
-    body = emit_body(program, roles, width)
+    plan = plan_program(program.instructions, 1 if lanes is None else machine.register_width())
+    object_code = machine.assemble(emit_body(program.instructions, roles, plan))
     header = {
         "metadata": metadata,
         "input_sizes": program.input_sizes,
         "output_sizes": program.output_sizes,
         "roles": roles,
-        "width": width,
-        "work_size": body.work_size,
+        "width": plan.width,
+        "work_size": plan.work_size,
         "needs_table": any(step.operation == "peek" for step in program.instructions),
     }
     # Through JSON, so that metadata looks the same on a miss as on a hit.
-    return store.Entry(json.loads(json.dumps(header)), machine.assemble(str(body.module), 2))
+    return store.Entry(json.loads(json.dumps(header)), object_code)

@@ -8,6 +8,8 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from dslc.compiler.native.ir import Module
+
 _library_numbers = itertools.count()
 
 
@@ -16,7 +18,7 @@ class Loaded:
     """The function `entry` of some object code, which stays mapped while this record lives."""
 
     address: int
-    library: object
+    library: Any
 
 
 @cache
@@ -56,15 +58,17 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def assemble(text: str, level: int) -> bytes:
-    """Object code for IR, with the code generator at an optimisation level from 0 to 3."""
-    machine = _target_machine(level)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        return bytes(machine.emit_object(module))
+def assemble(module: Module) -> bytes:
+    machine, text = _target_machine(2 if module.optimised else 0), str(module)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        return bytes(machine.emit_object(parsed))
 
 
-def load(object_code: bytes) -> Loaded:
+def load(object_code: bytes, beside: Loaded | None = None) -> Loaded:
+    """Link against the C library and the exports of `beside`."""
     builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    if beside:
+        builder.add_jit_library(beside.library.name)
     library = builder.export_symbol("entry").link(_linker(), f"dslc{next(_library_numbers)}")
     return Loaded(library["entry"], library)

@@ -4,14 +4,19 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-from dslc.compiler.native import elementary
-from dslc.compiler.native.elementary import library
 from dslc.compiler.native.ir import FLAG, INTEGER, REAL, Value
+from dslc.compiler.native.libm import libm
 
-_FROM_LIBRARY = (
-    "asin acos atan atan2 sinh cosh asinh acosh atanh erf log1p expm1 hypot fmod remainder"
-)
+_FROM_LIBM = "asin acos atan atan2 sinh cosh asinh acosh atanh log1p expm1 hypot fmod remainder"
+
+
+class Transcendental(NamedTuple):
+    """An operation that finishes the results of one of `functions.FUNCTIONS`."""
+
+    function: str
+    finish: Callable[..., Value] = lambda result: result
 
 
 def _indicator(condition: Value) -> Value:
@@ -26,23 +31,18 @@ def _keeping_nan(limit: Callable[[Value, Value], Value], x: Value, y: Value) -> 
     return limit(x, y).unless(y.differs(y), y)
 
 
-def _inline_in_lanes(name: str, inline: Callable[..., Value], *operands: Value) -> Value:
-    """One at a time, the C library's table-driven versions are faster."""
-    return inline(*operands) if operands[0].width > 1 else library(name, *operands)
-
-
 def _erfinv(y: Value) -> Value:
     """Winitzki's approximation, then Newton's method on log erfc, which keeps the tails."""
     size = abs(y)
-    log_complement = library("log1p", -size)
-    log_product = library("log1p", -(size * size))
+    log_complement = libm("log1p", -size)
+    log_product = libm("log1p", -(size * size))
     middle = log_product * 0.5 + 2 / (math.pi * 0.147)
     x = ((middle * middle - log_product / 0.147).intrinsic("sqrt") - middle).intrinsic("sqrt")
     x = x.unless(size < 0.01, size * (math.sqrt(math.pi) / 2))
     for _ in range(3):
-        complement = library("erfc", x)
-        current = library("log", complement).unless(x < 0.5, library("log1p", -library("erf", x)))
-        slope = library("exp", -(x * x)) / complement * (2 / math.sqrt(math.pi))
+        complement = libm("erfc", x)
+        current = libm("log", complement).unless(x < 0.5, libm("log1p", -libm("erf", x)))
+        slope = libm("exp", -(x * x)) / complement * (2 / math.sqrt(math.pi))
         x = x + (current - log_complement) / slope
     return x.unless(size.equals(1.0), math.inf).intrinsic("copysign", y)
 
@@ -59,24 +59,22 @@ def look_up(table: Value, last: Value, index: Value) -> Value:
     return code.external(f"llvm.masked.gather.v{width}f64.v{width}p0", REAL, width, operands)
 
 
-# These fuse into multiply-adds. The inline functions must not: they count on each rounding.
-FUSING: dict[str, Callable[..., Value]] = {
+TRANSCENDENTAL = {
+    **{name: Transcendental(name) for name in ("exp", "log", "pow", "tanh", "erf")},
+    "constpow": Transcendental("pow"),
+    "sin": Transcendental("sincos", lambda sine, cosine: sine),
+    "cos": Transcendental("sincos", lambda sine, cosine: cosine),
+    "tan": Transcendental("sincos", operator.truediv),
+}
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    # Only these may fuse into multiply-adds: the inline functions count on each rounding.
     "add": lambda x, y: x.apply("fadd contract", y),
     "sub": lambda x, y: x.apply("fsub contract", y),
     "mul": lambda x, y: x.apply("fmul contract", y),
     "sq": lambda x: x.apply("fmul contract", x),
-    "twice": lambda x: x.apply("fmul contract", 2.0),
-}
-
-FROM_SINCOS: dict[str, Callable[[Value, Value], Value]] = {
-    "sin": lambda sine, cosine: sine,
-    "cos": lambda sine, cosine: cosine,
-    "tan": operator.truediv,
-}
-
-OPERATIONS: dict[str, Callable[..., Value]] = {
-    **FUSING,
-    **{name: partial(library, name) for name in _FROM_LIBRARY.split()},
+    "twice": lambda x: x.apply("fadd contract", x),
+    **{name: partial(libm, name) for name in _FROM_LIBM.split()},
     "assign": lambda x: x,
     "call": lambda index: index,  # the inner half of a peek
     "div": operator.truediv,
@@ -98,10 +96,5 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "and": lambda x, y: _indicator(x.differs(0.0) & y.differs(0.0)),
     "or": lambda x, y: _indicator(x.differs(0.0) | y.differs(0.0)),
     "if_else_zero": lambda x, y: y.like(0.0).unless(x.differs(0.0), y),
-    "exp": partial(_inline_in_lanes, "exp", elementary.exp),
-    "log": partial(_inline_in_lanes, "log", elementary.log),
-    "pow": partial(_inline_in_lanes, "pow", elementary.power),
-    "constpow": partial(_inline_in_lanes, "pow", elementary.power),
-    "tanh": elementary.tanh,
     "erfinv": _erfinv,
 }

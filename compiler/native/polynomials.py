@@ -1,7 +1,9 @@
-"""Near-minimax polynomials, derived exactly from power series, and their evaluation."""
+"""Near-minimax polynomials, derived in exact arithmetic, and their evaluation."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
+from functools import reduce
 
 from dslc.compiler.native.ir import Value
 
@@ -26,8 +28,26 @@ def _chebyshev(low: Fraction, high: Fraction, count: int) -> list[list[Fraction]
     return basis
 
 
-def horner(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.fma(x, coefficient)
-    return total
+def interpolate(f: Callable[[float], float], low: float, high: float, terms: int) -> list[float]:
+    """The polynomial through a function's values at the Chebyshev points of [low, high]."""
+    angles = (math.pi * (k + 0.5) / terms for k in range(terms))
+    nodes = [Fraction(low + (high - low) * (1 + math.cos(angle)) / 2) for angle in angles]
+    values = [Fraction(f(float(node))) for node in nodes]
+    for order in range(1, terms):  # Newton's divided differences
+        for k in reversed(range(order, terms)):
+            values[k] = (values[k] - values[k - 1]) / (nodes[k] - nodes[k - order])
+    for order in reversed(range(terms - 1)):  # from Newton's basis to powers
+        for k in range(order, terms - 1):
+            values[k] -= nodes[order] * values[k + 1]
+    return [float(value) for value in values]
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule in lanes, where throughput counts; else Estrin's, for its short latency."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    if x.width > 1:
+        return reduce(lambda total, term: total.fma(x, term), reversed(terms))
+    while len(terms) > 1:
+        pairs = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]

@@ -68,7 +68,7 @@ def read_program(function: Any) -> Program:
         elif operation == "input":
             instruction = Instruction(operation, place=tuple(sources))
         else:
-            instruction = Instruction(operation, tuple([registers[s] for s in sources]))
+            instruction = Instruction(operation, tuple(map(registers.__getitem__, sources)))
         # As text, so that the two zeros stay apart.
         identity = instruction.constant.hex() if operation == "const" else instruction
         position = registers[targets[0]] = positions.setdefault(identity, len(instructions))
