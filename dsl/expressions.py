@@ -1,0 +1,371 @@
+"""Syntax trees to nodes: resolves names, writes out comprehensions and applies functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dslc.dsl import functions, limits, nodes, operators
+from dslc.dsl.arrays import CONDITIONS, Array
+from dslc.dsl.errors import ModelError, Span, closest
+from dslc.dsl.evaluate import evaluate
+from dslc.dsl.hints import not_in_language
+from dslc.dsl.nodes import SCALAR, Node
+from dslc.dsl.parser import Syntax
+
+Locals = Mapping[str, Node]
+
+
+class AlreadyReported(Exception):
+    """A name whose own declaration was wrong has been used; one message is enough."""
+
+
+class PastLimit(ModelError):
+    """The whole model is too large, so nothing more is looked at."""
+
+
+@contextlib.contextmanager
+def located(span: Span) -> Iterator[None]:
+    """Give this span to errors that have none."""
+    try:
+        yield
+    except ModelError as error:
+        raise _with_span(error, span) from None
+
+
+def _with_span(error: ModelError, span: Span) -> ModelError:
+    first = error.diagnostics[0]
+    return error if first.span else type(error)(first.message, span, first.hint)
+
+
+@dataclass
+class Scope:
+    read_table: Callable[[str], Array]
+    names: dict[str, Node] = field(default_factory=dict)
+    definitions: dict[str, Syntax] = field(default_factory=dict)  # of `let f(z) = ...`
+    broken: set[str] = field(default_factory=set)
+    differentials: set[Node] = field(default_factory=set)
+    integers: dict[Node, tuple[Array, Array]] = field(default_factory=dict)
+    origins: dict[Node, Span] = field(default_factory=dict)
+    _calls: dict[tuple[str | Node, ...], Node] = field(default_factory=dict)
+    _evaluations: int = 0
+    _entries: int = 0
+    _branches: int = 0
+
+    def build(self, syntax: Syntax, local: Locals | None = None) -> Node:
+        try:
+            node: Node = getattr(self, "_" + syntax.kind)(syntax, local or {})
+            self._spend(node.size if node.op not in ("param", "symbol", "named") else 0)
+        except ModelError as error:
+            raise _with_span(error, syntax.span) from None
+        if node.args:
+            self.origins.setdefault(node, syntax.span)
+        return node
+
+    def bindings(self, loops: tuple[Syntax, ...], local: Locals) -> Iterator[Locals]:
+        """The local names for each round of nested `for` clauses."""
+        if not loops:
+            yield local
+            return
+        name, over = loops[0].children
+        with located(over.span):
+            values = operators.as_column(self.build(over, local))
+            if values.value is None:
+                raise ModelError("`for` runs over constants", hint="write `for i in 1..len(x)`")
+            if values.size > limits.EVALUATIONS:
+                self._spend(0, values.size)
+        for value in values.value[:, 0]:
+            yield from self.bindings(loops[1:], {**local, name.text: nodes.number(value)})
+
+    def subscripts(self, syntax: Syntax | None, local: Locals) -> list[Node | None]:
+        """None stands for `:`, which is also what no subscripts mean."""
+        if syntax is None:
+            return [None]
+        return [None if s.kind == "everything" else self.build(s, local) for s in syntax.children]
+
+    def _spend(self, entries: int, evaluations: int = 1) -> None:
+        self._evaluations += evaluations
+        self._entries += entries
+        if self._evaluations > limits.EVALUATIONS or self._entries > limits.COMPUTED_ENTRIES:
+            raise PastLimit(
+                f"written out, the model is past the limit of {limits.EVALUATIONS:,} operations"
+                f" or of {limits.COMPUTED_ENTRIES:,} computed entries",
+                hint="use whole vectors and matrices, or `load`, in place of long comprehensions",
+            )
+
+    def _number(self, syntax: Syntax, local: Locals) -> Node:
+        value = float(syntax.children[0].text)
+        if math.isinf(value):
+            raise ModelError("this number is too large", hint="write `inf` for infinity")
+        return nodes.number(value)
+
+    def _string(self, syntax: Syntax, local: Locals) -> Node:
+        raise ModelError(
+            "text cannot stand here", hint=f"to read a table: load({syntax.span.text})"
+        )
+
+    def _keyword(self, syntax: Syntax, local: Locals) -> Node:
+        raise ModelError("arguments are not named here", hint="compare with `==`")
+
+    def _name(self, syntax: Syntax, local: Locals) -> Node:
+        name = syntax.children[0].text
+        for names in (local, self.names):
+            if name in names:
+                return names[name]
+        if name in self.broken:
+            raise AlreadyReported
+        if name.lower() in functions.CONSTANTS and (name.islower() or name.lower() != "pi"):
+            return functions.CONSTANTS[name.lower()]
+        if name in self.definitions or name in functions.BUILT_IN:
+            raise ModelError(f"`{name}` is a function", hint=f"write `{name}(...)`")
+        raise ModelError(f"`{name}` is not declared", hint=self._suggest(name, local))
+
+    def _suggest(self, name: str, local: Locals) -> str:
+        known = [*local, *self.names, *self.definitions]
+        if name.casefold() in map(str.casefold, known) and name != "T":
+            return closest(name, known) or ""
+        if name in functions.SPELLINGS:
+            return f"write `{functions.SPELLINGS[name]}`, or declare `param {name} = ...`"
+        if (found := re.fullmatch(r"(\w+?)_?(\d+)", name)) and found[1] in self.names:
+            return f"a component is written `{found[1]}[{found[2]}]`"
+        if name.endswith("_t") and name[:-2] in self.names:
+            return f"write `{name[:-2]}`, without the time"
+        if re.fullmatch(r"d[A-Z]\w?|d[wz]\d?", name):
+            return f"declare `noise {name[1:]}`, or `jump {name[1:]} rate ...`"
+        if name.endswith("dt") and name[:-2] in known:
+            return f"write `{name[:-2]} dt`"
+        return closest(name, known) or f"declare it, for example `param {name} = 1`"
+
+    def _differential(self, syntax: Syntax, local: Locals) -> Node:
+        token, subscripts = syntax.children
+        node = self._name(syntax, local)
+        if not node.symbols & self.differentials:
+            hint = f"write `*{token.text}`; only a differential such as dt may follow without `*`"
+            raise ModelError(f"an operator is missing before `{token.text}`", hint=hint)
+        return self._select(node, subscripts, token.text, local) if subscripts else node
+
+    def _group(self, syntax: Syntax, local: Locals) -> Node:
+        return self.build(syntax.children[0], local)
+
+    def _signed(self, syntax: Syntax, local: Locals) -> Node:
+        sign, operand = syntax.children
+        return -self.build(operand, local) if sign.text == "-" else self.build(operand, local)
+
+    def _sum(self, syntax: Syntax, local: Locals) -> Node:
+        terms = [self.build(term, local) for term in syntax.children[::2]]
+        if any(term.symbols & self.differentials for term in terms):
+            self._check_differentials(syntax, terms)
+        result = terms[0]
+        for sign, term in zip(syntax.children[1::2], terms[1:], strict=True):
+            with located(sign.span):
+                result = operators.elementwise("add" if sign.text == "+" else "sub", result, term)
+        return result
+
+    def _check_differentials(self, syntax: Syntax, terms: list[Node]) -> None:
+        for i, term in enumerate(terms):
+            if not term.symbols & self.differentials and not nodes.is_literal(term, 0):
+                written = syntax.children[2 * i].span
+                later = (s.span for s in syntax.children[2 * i :: 2] if s.span.text.endswith("dt"))
+                drift = re.sub(r"\s*\*?\s*dt$", "", written.to(next(later, written)).text)
+                message = f"the term `{written.text}` has no differential"
+                raise ModelError(message, written, f"a drift needs dt: `({drift}) dt`")
+
+    def _product(self, syntax: Syntax, local: Locals) -> Node:
+        first, *rest = syntax.children
+        result, sign = self.build(first, local), "*"
+        for child in rest:
+            if child.kind == "TIMES":
+                sign = child.text
+                continue
+            factor = self.build(child, local)
+            with located(span := syntax.span.to(child.span)):
+                result, sign = operators.multiply(sign, result, factor), "*"
+            self.origins.setdefault(result, span)
+        return result
+
+    def _power(self, syntax: Syntax, local: Locals) -> Node:
+        written_base, sign, written_exponent = syntax.children
+        base = self.build(written_base, local)
+        is_t = sign.text == "^" and written_exponent.span.text in ("T", "⊤")
+        if is_t and (base.shape != SCALAR or "T" not in {*self.names, *self.broken, *local}):
+            hint = f"write `{written_base.span.text}'`; for powers by element, `.^T`"
+            raise ModelError("`^T` is not the transpose", hint=hint)
+        exponent = self.build(written_exponent, local)
+        if sign.text == ".^":
+            return operators.elementwise("pow", base, exponent)
+        return operators.power(base, exponent)
+
+    def _superscript(self, syntax: Syntax, local: Locals) -> Node:
+        base, digits = syntax.children
+        exponent = float(unicodedata.normalize("NFKC", digits.text).replace("−", "-"))
+        return operators.power(self.build(base, local), nodes.number(exponent))
+
+    def _transposed(self, syntax: Syntax, local: Locals) -> Node:
+        return self.build(syntax.children[0], local).T
+
+    def _range(self, syntax: Syntax, local: Locals) -> Node:
+        first, last = (
+            operators.whole_number(self.build(end, local), "the end of a range")
+            for end in syntax.children
+        )
+        operators.check_size(last - first + 1)
+        return nodes.number(np.arange(first, last + 1))
+
+    def _comparison(self, syntax: Syntax, local: Locals) -> Node:
+        sides = [self.build(side, local) for side in syntax.children[::2]]
+        links = [
+            operators.compare(sign.text, *pair)
+            for sign, pair in zip(syntax.children[1::2], itertools.pairwise(sides), strict=True)
+        ]
+        return functools.reduce(functools.partial(operators.elementwise, "and"), links)
+
+    def _negation(self, syntax: Syntax, local: Locals) -> Node:
+        return nodes.apply("not", self.build(syntax.children[0], local))
+
+    def _all_of(self, syntax: Syntax, local: Locals) -> Node:
+        return self._connect("and", syntax, local)
+
+    def _any_of(self, syntax: Syntax, local: Locals) -> Node:
+        return self._connect("or", syntax, local)
+
+    def _connect(self, op: str, syntax: Syntax, local: Locals) -> Node:
+        result = self.build(syntax.children[0], local)
+        for child in syntax.children[1:]:
+            if result.literal and result.shape == SCALAR and bool(float(result)) == (op == "or"):
+                return nodes.number(op == "or")  # so that `i > 1 and x[i - 1] > 0` is safe
+            result = operators.elementwise(op, result, self.build(child, local))
+        return result
+
+    def _brackets(self, syntax: Syntax, local: Locals) -> Node:
+        items = list(self._items(syntax, local))
+        is_row = [item.kind in ("brackets", "comprehension") for item, _ in items]
+        if any(is_row) and not all(is_row):
+            raise ModelError(
+                "these brackets mix rows of a matrix with entries of a vector",
+                hint="put every row in brackets; to concatenate, name the inner vector with `let`",
+            )
+        if not any(is_row):
+            return operators.vector([self.build(*item) for item in items])
+        return operators.matrix([self._row(*item) for item in items])
+
+    _comprehension = _brackets
+
+    def _items(self, syntax: Syntax, local: Locals) -> Iterator[tuple[Syntax, Locals]]:
+        if syntax.kind == "brackets":
+            return ((item, local) for item in syntax.children)
+        return ((syntax.children[0], bound) for bound in self.bindings(syntax.children[1:], local))
+
+    def _row(self, syntax: Syntax, local: Locals) -> list[Node]:
+        items = list(self._items(syntax, local))
+        if any(item.kind in ("brackets", "comprehension") for item, _ in items):
+            raise ModelError("arrays have at most two dimensions", syntax.span)
+        return [self.build(*item) for item in items]
+
+    def _index(self, syntax: Syntax, local: Locals) -> Node:
+        target, subscripts = syntax.children
+        if target.span.text == "E" and "E" not in self.names:
+            raise not_in_language("an expectation inside a model (a mean-field term)", syntax.span)
+        return self._select(self.build(target, local), subscripts, target.span.text, local)
+
+    def _select(self, node: Node, written: Syntax, name: str, local: Locals) -> Node:
+        axes = operators.subscripted_axes(node.shape, self.subscripts(written, local), name)
+        fixed: list[Node | None] = [None, None]
+        for axis, subscript in axes:
+            if subscript is None or subscript.value is not None:
+                fixed[axis] = subscript
+                continue
+            self._check_varying_index(subscript, node.shape[axis], name)
+            rows = node.T if axis else node
+            picked = operators.pick([rows[i] for i in range(rows.shape[0])], subscript)
+            node = picked.T if axis else picked
+        return nodes.gather(node, operators.positions(node.shape, fixed, name))
+
+    def _check_varying_index(self, index: Node, length: int, name: str) -> None:
+        if index.shape != SCALAR or not index.symbols <= self.integers.keys():
+            hint = "to read between the entries of a table, use `interp(x, xs, ys)`"
+            raise ModelError("an index is a constant, or comes from an integer state", hint=hint)
+        if not self._branches:  # inside an `if`, the condition may rule the other values out
+            ends = {s: np.stack(self.integers[s])[..., None] for s in index.symbols}
+            reached = nodes.number(evaluate([index], ends)[0].ravel())
+            operators.check_range(operators.whole_numbers(reached, "an index"), length, name)
+
+    def _reduction(self, syntax: Syntax, local: Locals) -> Node:
+        name, term, *loops = syntax.children
+        if name.text.lower() not in functions.BUILT_IN or name.text in self.definitions:
+            raise ModelError("`for` stands in brackets, or in sum, prod, min or max")
+        terms = [self.build(term, bound) for bound in self.bindings(tuple(loops), local)]
+        return functions.reduce_over(name.text.lower(), terms)
+
+    def _call(self, syntax: Syntax, local: Locals) -> Node:
+        token, *written = syntax.children
+        name = token.text
+        if name in self.definitions:
+            return self._apply_definition(name, [self.build(arg, local) for arg in written])
+        if name in self.broken:
+            raise AlreadyReported
+        if name.lower() in ("if", "load"):
+            return self._if(written, local) if name.lower() == "if" else self._load(written)
+        if name.lower() in functions.BUILT_IN:
+            return functions.call(name.lower(), [self.build(arg, local) for arg in written])
+        raise self._not_a_function(syntax, local)
+
+    def _not_a_function(self, syntax: Syntax, local: Locals) -> ModelError:
+        name, inside = syntax.children[0].text, ", ".join(a.span.text for a in syntax.children[1:])
+        if (node := local.get(name, self.names.get(name))) is not None:
+            if node.op == "symbol" and re.match(r"t ?-", inside):
+                return not_in_language("a delay", syntax.span)
+            hint = f"write `{name}*({inside})` to multiply"
+            if inside in ("t", "T") or node.size > 1:
+                hint = f"write `{name}`" if inside in ("t", "T") else f"write `{name}[{inside}]`"
+            return ModelError(f"`{name}` is not a function", hint=hint)
+        if name in ("P", "Pr", "prob", "probability"):
+            return not_in_language("a chance constraint", syntax.span)
+        if name in ("E", "mean"):
+            mean = "the mean of a vector is `sum(v)/len(v)`"
+            return ModelError("a mean-field term is not in the language yet", hint=mean)
+        spelled = f"write `{functions.SPELLINGS[name]}`" if name in functions.SPELLINGS else None
+        near = closest(name, [*functions.BUILT_IN, *self.definitions])
+        define = f"define it: `let {name}(z) = ...`"
+        return ModelError(f"there is no function `{name}`", hint=spelled or near or define)
+
+    def _apply_definition(self, name: str, args: list[Node]) -> Node:
+        _, parameters, body = self.definitions[name].children
+        names = [parameter.text for parameter in parameters.children]
+        if len(names) != len(args):
+            message = f"`{name}` takes {len(names)} argument{'s' * (len(names) != 1)}"
+            raise ModelError(message, hint=f"write `{name}({', '.join(names)})`")
+        if (key := (name, *args)) not in self._calls:
+            self._calls[key] = self.build(body, dict(zip(names, args, strict=True)))
+        return self._calls[key]
+
+    def _if(self, written: list[Syntax], local: Locals) -> Node:
+        if len(written) != 3:
+            raise ModelError("`if` takes three arguments", hint="write `if(condition, a, b)`")
+        condition = self.build(written[0], local)
+        if condition.value is not None and condition.shape == SCALAR:
+            return self.build(written[1 if float(condition) else 2], local)
+        if condition.value is None and nodes.unnamed(condition).op not in CONDITIONS:
+            condition = nodes.apply("ne", condition, 0)
+        self._branches += 1
+        try:
+            branches = [self.build(branch, local) for branch in written[1:]]
+        finally:
+            self._branches -= 1
+        return operators.elementwise("where", condition, *branches)
+
+    def _load(self, written: list[Syntax]) -> Node:
+        if [arg.kind for arg in written] != ["string"]:
+            raise ModelError("`load` takes a file name", hint='write `load("table.csv")`')
+        span = written[0].span
+        name = span.source.text[span.start + 1 : span.end - 1]
+        if (key := ("load", name)) not in self._calls:
+            self._calls[key] = nodes.param(name, self.read_table(name))
+        return self._calls[key]

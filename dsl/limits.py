@@ -1,0 +1,12 @@
+"""Sizes past which a model is refused at once. docs/limits.md states them for users."""
+
+MODEL_CHARACTERS = 2_000_000
+TABLE_BYTES = 100_000_000
+NESTING = 100
+DIMENSION = 2_000  # of all states together; likewise controls, noises and jumps
+ARRAY_ENTRIES = 4_000_000
+EVALUATIONS = 400_000  # operations, once comprehensions and functions are written out
+COMPUTED_ENTRIES = 100_000_000  # the entries of all those operations' results together
+MATRIX_POWER = 1_000
+INTEGER_VALUES = 100_000
+ERRORS_SHOWN = 20

@@ -1,0 +1,162 @@
+"""What a checked `.oc` file says. Every payment is held as a cost: a reward is its negative."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dslc.dsl.arrays import Array
+from dslc.dsl.errors import Source, Span
+from dslc.dsl.nodes import Node
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    name: str
+    symbol: Node
+    start: Array
+    span: Span
+    is_vector: bool
+    kind: Literal["continuous", "periodic", "integer"] = "continuous"
+    limits: tuple[Array, Array] | None = None  # the period, or an integer's first and last value
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    name: str
+    symbol: Node
+    span: Span
+    is_vector: bool
+    lower: Node
+    upper: Node
+    choices: Array | None = None  # the values that each component may take, if finitely many
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    name: str
+    size: int
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """The distribution of a jump's size. The entries of `symbol` are independent."""
+
+    symbol: Node
+    kind: Literal["normal", "uniform", "exponential", "choice"]
+    arguments: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    """One Poisson process; `jump N[n]` makes n of them."""
+
+    name: str
+    rate: Node
+    size: Law | None
+    shift: Node  # added to the whole state
+    cost: Node
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Stop:
+    kind: Literal["when", "optimally", "adversarially", "rate"]
+    cost: Node
+    span: Span
+    trigger: Node | None = None  # the condition of "when", or the hazard rate
+    dates: Array | None = None  # the only times allowed, in order
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    name: str
+    components: tuple[int, ...]  # positions in the model's whole control vector
+    rate: Node | None  # None where an adversary chooses the time
+    stuck: Node
+    cost: Node
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """Each entry of `margin` stays at or above zero, or at zero for an equality."""
+
+    kind: Literal["path", "terminal", "reflect"]
+    margin: Node
+    equality: bool
+    cost: Node  # of each unit that a reflecting barrier pushes
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """An `expect` line, in the user's sign."""
+
+    kind: Literal["value", "control", "V"]
+    expected: Node
+    tolerance: float | None
+    span: Span
+    components: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class SolverChoice:
+    name: str
+    options: Mapping[str, Any]
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The dynamics, payments and rules that a `Model` and a `Problem` have in common.
+
+        dx = drift dt + diffusion dB + the jumps' shifts,    B independent Brownian motions
+
+    x and u stack the symbols of `states` and `controls`, in order.
+    """
+
+    states: tuple[State, ...]
+    controls: tuple[Control, ...]
+    drift: Node
+    diffusion: Node
+    jumps: tuple[Jump, ...]
+    running: Node
+    terminal: Node
+    horizon: Node
+    horizon_range: tuple[float, float] | None  # where the controller chooses the horizon
+    discount: Node
+    risk: Node
+    stops: tuple[Stop, ...]
+    failures: tuple[Failure, ...]
+    constraints: tuple[Constraint, ...]
+    region: Array  # a row for each state: lower, upper; NaN where the model does not say
+    guess: Node | None
+
+
+@dataclass(frozen=True, eq=False)
+class Model(System):
+    source: Source
+    maximize: bool
+    params: Mapping[str, Node]
+    noises: tuple[Noise, ...]
+    claims: tuple[Claim, ...]
+    solver: SolverChoice | None
+    settings: Mapping[str, Array]  # the params and starts that were set from outside the text
+    tables: Mapping[str, Array]  # what `load` read, by file name
+    lines: Mapping[str, Span]  # the first statement of each kind: "running", "horizon", ...
+    origins: Mapping[Node, Span] = field(repr=False)  # where each operation was first written
+
+    def __repr__(self) -> str:
+        states, controls = (", ".join(v.name for v in vs) for vs in (self.states, self.controls))
+        return f"<Model {self.source.name}: states {states}; controls {controls or 'none'}>"
+
+
+def component_names(variables: tuple[State, ...] | tuple[Control, ...]) -> list[str]:
+    return [
+        f"{variable.name}[{i + 1}]" if variable.is_vector else variable.name
+        for variable in variables
+        for i in range(variable.symbol.size)
+    ]

@@ -1,0 +1,85 @@
+"""Statements to syntax trees, with Lark."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import lark
+
+from dslc.dsl import limits
+from dslc.dsl.errors import ModelError, Source, Span
+from dslc.dsl.hints import explain
+from dslc.dsl.text import Statement, plain, statements
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Syntax:
+    """A token, or a rule of the grammar with its children (None for an absent optional part)."""
+
+    kind: str
+    children: tuple[Any, ...]
+    span: Span
+    text: str = ""
+
+    def descendants(self) -> Iterator[Syntax]:
+        pending = [self]
+        while pending:
+            yield (syntax := pending.pop())
+            pending.extend(child for child in syntax.children if child is not None)
+
+
+@functools.cache
+def _parser() -> lark.Lark:
+    grammar = (resources.files(__package__) / "grammar.lark").read_text(encoding="utf-8")
+    return lark.Lark(grammar, parser="lalr", start=["start", "setting"], propagate_positions=True)
+
+
+def parse_statements(source: Source) -> list[Syntax]:
+    """Every statement, with comma lists taken apart. Raises all the syntax errors together."""
+    parsed: list[Syntax] = []
+    errors = list(itertools.islice(_parse_into(parsed, source), limits.ERRORS_SHOWN))
+    if errors:
+        raise ModelError.joining(errors)
+    return parsed
+
+
+def _parse_into(parsed: list[Syntax], source: Source) -> Iterator[ModelError]:
+    for statement in statements(source):
+        if isinstance(statement, ModelError):
+            yield statement
+            continue
+        try:
+            syntax = _parse(statement, "start")
+            parsed.extend(syntax.children if syntax.kind == "list" else [syntax])
+        except ModelError as error:
+            yield error
+
+
+def parse_expression(source: Source) -> Syntax:
+    statement = Statement(plain(source.text), Span(source, 0, len(source.text)))
+    expression: Syntax = _parse(statement, "setting").children[0]
+    return expression
+
+
+def _parse(statement: Statement, start: str) -> Syntax:
+    try:
+        tree = _parser().parse(statement.text, start=start)
+    except lark.UnexpectedInput as error:
+        raise explain(statement, error) from None
+    return _convert(tree, statement.span, 0)
+
+
+def _convert(tree: Any, whole: Span, depth: int) -> Syntax:
+    if isinstance(tree, lark.Token):
+        start = whole.start + (tree.start_pos or 0)
+        return Syntax(tree.type, (), Span(whole.source, start, start + len(tree)), str(tree))
+    span = Span(whole.source, whole.start + tree.meta.start_pos, whole.start + tree.meta.end_pos)
+    if depth > 3 * limits.NESTING:
+        raise ModelError("this expression is nested too deeply", span, "name the parts with `let`")
+    children = [None if c is None else _convert(c, whole, depth + 1) for c in tree.children]
+    return Syntax(str(tree.data), tuple(children), span)

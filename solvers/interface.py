@@ -1,0 +1,88 @@
+"""What a solver is given and what it gives back. Values are costs, in the problem that it got."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dslc.compiler.features import Feature
+from dslc.compiler.problem import Problem
+from dslc.dsl.arrays import Array
+from dslc.solvers.policy import Policy
+
+Status = Literal["verified", "converged", "local", "failed"]
+
+CONFIDENCE = 2.576  # standard errors in a 99% error bar
+
+# Called with what is being done, and the share of it that is done if that is known.
+Progress = Callable[[str, float | None], None]
+
+
+def silent(activity: str, share: float | None) -> None:
+    """The `Progress` that shows nothing."""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    error: float
+    tolerance: float
+    detail: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.error <= self.tolerance)
+
+
+@dataclass(frozen=True)
+class Option:
+    """A positive whole number, a positive real number, or one of some words."""
+
+    kind: type[int] | type[float] | tuple[str, ...]
+    help: str
+    most: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Request:
+    allowed: Callable[[float], float]  # the absolute error that --tol and --atol allow a value
+    options: Mapping[str, Any] = field(default_factory=dict)  # checked; only those the user gave
+    seed: int = 0
+    # False under --no-check. If the options also fix the discretisation, the solver solves just
+    # that discrete problem, and returns no error and a status of local at best.
+    check: bool = True
+    warm: Policy | None = None  # in the terms of this problem
+    budget: float | None = None  # seconds after which to give up refining and return the best yet
+    progress: Progress = silent
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """At the problem's start. No field is ever NaN: what could not be found is None."""
+
+    status: Status  # never verified, which only the independent checks award
+    value: float | None
+    error: float | None  # a 99% error bar, sampling and discretisation together
+    control: Array | None
+    policy: Callable[[], Policy] | None  # built on first use, since a real-time user may not ask
+    method: str  # a few words, such as "Riccati equation"
+    checks: tuple[Check, ...] = ()  # the solver's own
+    notes: tuple[str, ...] = ()  # sentences for the user; the reason for `failed` comes first
+    details: Mapping[str, Any] = field(default_factory=dict)  # for --json: steps, iterations, ...
+    region: Array | None = None  # rows of (lower, upper) where value and policy are accurate
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Importing the module that holds one must be quick: heavy libraries load inside `run`.
+
+    `run` raises ModelError for a fault that shows in the text, the start or a Riccati equation,
+    and returns a failed Result for one that is met along paths.
+    """
+
+    name: str
+    features: frozenset[Feature]  # anything else is refused before `run`
+    options: Mapping[str, Option]
+    refusal: Callable[[Problem], str | None]  # any further reason that it does not apply
+    run: Callable[[Problem, Request], Result]

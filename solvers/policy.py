@@ -1,0 +1,56 @@
+"""The one kind of policy: expressions in time and state, over arrays of their own.
+
+Evaluation, simulation, warm starts and saved files all use these expressions, so a solver supplies
+nothing else. A solver's arrays enter as `param` nodes, which kernels read at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dslc.compiler.problem import Mode
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.errors import Span
+from dslc.dsl.nodes import TIME, Node
+
+
+@dataclass(frozen=True, eq=False)
+class Feedback:
+    """What to do in one failure mode, as nodes in TIME and the problem's `x`."""
+
+    control: Node  # the working components, in the order of `Problem.u`, within their bounds
+    value: Node | None = None  # the cost to go, in the money of time t
+    gradient: Node | None = None  # of the value, in x
+    # By the span of each `stop optimally`, `stop adversarially` and `fail ... adversarially`:
+    # a scalar that is at least 0 where its owner acts, if the date allows, and continuous across.
+    decisions: Mapping[Span, Node] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    modes: Mapping[Mode, Feedback]
+    # Times that crowd together where the policy changes fast, for those who step through it.
+    mesh: Array | None = None
+
+
+def piecewise(name: str, knots: Array, coefficients: Array) -> Node:
+    """A matrix that is a polynomial in time between knots, and holds its end values beyond them.
+
+    `coefficients[piece, power, row, column]` multiplies s^power, where s runs from -1 to 1.
+    """
+    pieces, powers, rows, columns = coefficients.shape
+    if not rows * columns:
+        return nodes.zeros(rows, columns)
+    piece = nodes.locate(nodes.param("knots", knots), TIME)
+    extent = np.stack([knots[1:] + knots[:-1], np.diff(knots)], axis=1) / 2
+    span = nodes.lookup(nodes.param("pieces", extent), piece)
+    s = nodes.clip((TIME - span[0]) / span[1], -1, 1)
+    result = nodes.zeros()
+    for power in reversed(range(powers)):
+        table = nodes.param(name, coefficients[:, power].reshape(pieces, -1))
+        result = result * s + nodes.lookup(table, piece)
+    return nodes.reshape(result, rows, columns)
