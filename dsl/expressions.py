@@ -342,7 +342,8 @@ class Scope:
         if len(names) != len(args):
             message = f"`{name}` takes {len(names)} argument{'s' * (len(names) != 1)}"
             raise ModelError(message, hint=f"write `{name}({', '.join(names)})`")
-        if (key := (name, *args)) not in self._calls:
+        key: tuple[str | Node, ...] = (name, *args)
+        if key not in self._calls:
             self._calls[key] = self.build(body, dict(zip(names, args, strict=True)))
         return self._calls[key]
 
