@@ -15,10 +15,11 @@ import numpy as np
 
 from dslc.dsl.arrays import ELEMENTWISE, NUMPY
 from dslc.dsl.evaluate import lower, split_inputs, trace
-from dslc.dsl.nodes import Node
+from dslc.dsl.nodes import Node, apply, number
 
 CANCELLED = 1e-13  # a sum this small beside its terms is rounding
 MOST_PRODUCTS = 2_000_000
+MOST_TERMS = 2_000
 
 Monomial = tuple[int, ...]  # atoms in order, repeated for powers
 Polynomial = dict[Monomial, float]
@@ -141,3 +142,26 @@ class _Expansion:
                     sums[monomial] += first * second
                     sizes[monomial] += abs(first * second)
         return {m: value for m, value in sums.items() if not abs(value) <= CANCELLED * sizes[m]}
+
+
+def additive_terms(scalar: Node, *variables: Node) -> list[tuple[Node, Node]]:
+    """The sum as pairs of a factor, which holds none of the variables, and a term."""
+    symbols = frozenset().union(*(variable.symbols for variable in variables))
+    terms: list[tuple[Node, Node]] = []
+    pending = [(number(1), scalar)]
+    while pending:
+        factor, node = pending.pop()
+        opens = node.symbols & symbols and len(terms) + len(pending) < MOST_TERMS
+        op = node.op if opens else ""
+        a, b = (node.args[0], node.args[-1]) if node.args else (node, node)
+        if op in ("add", "sub"):
+            pending += [(factor if op == "add" else -factor, b), (factor, a)]
+        elif op in ("neg", "named"):
+            pending.append((-factor if op == "neg" else factor, a))
+        elif op == "mul" and not a.symbols & symbols:
+            pending.append((factor * a, b))
+        elif op in ("mul", "div") and not b.symbols & symbols:
+            pending.append((apply(op, factor, b), a))
+        else:
+            terms.append((factor, node))
+    return terms

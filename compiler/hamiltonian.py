@@ -9,7 +9,7 @@ V_t + min_u H - discount V = 0.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from dslc.compiler.failures import mode_after
 from dslc.compiler.laws import expectation
@@ -17,7 +17,10 @@ from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.evaluate import substitute
+from dslc.dsl.model import Law
 from dslc.dsl.nodes import TIME, Node, apply
+
+Average = Callable[[Node, Law | None], Node]  # over a jump's size
 
 
 def local_terms(problem: Problem, slope: Node, curvature: Node) -> Node:
@@ -42,14 +45,16 @@ def felt(problem: Problem, change: Node) -> Node:
     return 2 * apply("sinh", half) * apply("exp", half) / problem.caution
 
 
-def hamiltonian(problem: Problem, values: Mapping[Mode, Node]) -> Node:
+def hamiltonian(
+    problem: Problem, values: Mapping[Mode, Node], average: Average = expectation
+) -> Node:
     """H for a value given as an expression in TIME and x, in this mode and those it fails into."""
     value, x = values[problem.mode], problem.x
     slope = gradient(value, x)
     terms = [local_terms(problem, slope, jacobian(slope, x))]
     for jump in problem.jumps:
         change = substitute([value], {x: x + jump.shift})[0] - value + jump.cost
-        terms.append(jump.rate * expectation(felt(problem, change), jump.size))
+        terms.append(jump.rate * average(felt(problem, change), jump.size))
     for stop in problem.stops:
         if stop.kind == "rate" and stop.trigger is not None:
             terms.append(stop.trigger * felt(problem, stop.cost - value))

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
 from dslc.dsl.degree import degree
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.model import Law
@@ -85,6 +86,24 @@ def _one_entry_at_a_time(
         for weight, size in points
     ]
     return [(nodes.number(1 - law.symbol.size), {law.symbol: mean}), *moved]
+
+
+def is_averaged_exactly(law: Law | None, *integrands: Node) -> bool:
+    if law is None or law.kind == "choice":
+        return True
+    highest = 3 if law.symbol.size > 2 else SMOOTH_POINTS // 2
+    return all(degree(integrand, law.symbol) <= highest for integrand in integrands)
+
+
+def dense_rule(law: Law, points: int, reach: float) -> tuple[Array, Array]:
+    """Weights, and sources for `draw`, for any function of a continuous scalar size, kinks and all.
+
+    The points are even in the normal score, out to `reach` standard deviations.
+    """
+    scores = np.linspace(-reach, reach, points)
+    weights = np.exp(-(scores**2) / 2)
+    uniforms = np.array([math.erfc(score / math.sqrt(2)) / 2 for score in scores])
+    return weights / weights.sum(), scores if law.kind == "normal" else uniforms
 
 
 def expectation(node: Node, law: Law | None) -> Node:

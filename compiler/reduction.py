@@ -11,13 +11,12 @@ The problem of w has
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dslc.compiler.dependence import possible_dependence, probed_dependence
+from dslc.compiler.dependence import additive_terms, possible_dependence, probed_dependence
 from dslc.compiler.hamiltonian import local_terms
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import continuous_state, why_not_riccati
@@ -29,8 +28,6 @@ from dslc.dsl.degree import ZERO, degree, degrees, is_zero
 from dslc.dsl.evaluate import parts, substitute
 from dslc.dsl.model import State
 from dslc.dsl.nodes import Node
-
-MOST_TERMS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +55,7 @@ class Reduction:
 
 
 def reduce(problem: Problem) -> Reduction:
-    # A written-out utility hides the structure, so it is unwrapped first; and kept only if it helps.
+    # A written-out utility hides the structure, so it is unwrapped first, if that helps.
     if problem.horizon_range is None and (utility := exponential_utility(problem)):
         reduction = _drop_states(with_risk_aversion(problem, utility))
         if reduction.dropped or why_not_riccati(reduction.problem) is None:
@@ -69,7 +66,7 @@ def reduce(problem: Problem) -> Reduction:
 def _drop_states(problem: Problem) -> Reduction:
     """From all continuous states, keep whichever something still depends on, until none is."""
     dropped = {i for i, kind in enumerate(problem.state_kinds) if kind == "continuous"}
-    terms = _terms(problem.terminal)
+    terms = [factor * term for factor, term in additive_terms(problem.terminal, problem.x)]
     rough = [term for term in terms if degree(term, continuous_state(problem)) == np.inf]
     if problem.horizon_range is not None:
         dropped = set()
@@ -91,27 +88,6 @@ def _drop_states(problem: Problem) -> Reduction:
             return _without(problem, shifted, mask, final_discount(problem) * final)
         dropped -= needed
     return Reduction(problem, problem, np.arange(problem.x.size))
-
-
-def _terms(scalar: Node) -> list[Node]:
-    """The terms of a sum, with signs and constant factors multiplied in."""
-    terms, pending = [], [(nodes.number(1), scalar)]
-    while pending:
-        factor, node = pending.pop()
-        node = nodes.unnamed(node) if node.value is None else node
-        op = node.op if node.value is None and len(terms) + len(pending) < MOST_TERMS else ""
-        a, b = (node.args[0], node.args[-1]) if node.args else (node, node)
-        if op in ("add", "sub"):
-            pending += [(factor if op == "add" else -factor, b), (factor, a)]
-        elif op == "neg":
-            pending.append((-factor, a))
-        elif op == "mul" and a.value is not None:
-            pending.append((factor * a, b))
-        elif op in ("mul", "div") and b.value is not None:
-            pending.append((nodes.apply(op, factor, b), a))
-        else:
-            terms.append(-node if nodes.is_literal(factor, -1) else factor * node)
-    return terms
 
 
 def _rules(problem: Problem) -> Iterator[Node]:
@@ -140,6 +116,8 @@ def _shifted(problem: Problem, shift: Node, terminal: Node) -> Problem:
     x, noise = problem.x, problem.diffusion
     slope = gradient(shift, x)
     curvature = nodes.zeros(x.size, x.size) if is_zero(noise) else jacobian(slope, x)
+    if is_zero((curvature @ noise) * noise):
+        curvature = nodes.zeros(x.size, x.size)
     tilt = 0 if nodes.vanishes(problem.risk) else problem.caution * (noise @ (noise.T @ slope))
     jumps = [
         replace(jump, cost=jump.cost + substitute([shift], {x: x + jump.shift})[0] - shift)
@@ -201,7 +179,7 @@ def _kept_rows(node: Node, kept: Indices) -> Node:
     """Taken through sums and stacks, so that the dropped states' equations are left behind."""
     if node.op == "add" and node.args[0].shape == node.args[1].shape:
         taken = [_kept_rows(arg, kept) for arg in node.args]
-        return functools.reduce(nodes.Node.__add__, [t for t in taken if not is_zero(t)] or taken)
+        return nodes.total([term for term in taken if not is_zero(term)] or taken)
     if node.op != "stack":
         return node[kept]
     ends = np.cumsum([block.shape[0] for block in node.args])

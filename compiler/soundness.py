@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dslc.compiler.features import Feature, features, rates
+from dslc.compiler.homogeneous import Scaling, wealth_scaling
 from dslc.compiler.problem import Problem
 from dslc.compiler.undefined import point, undefined
 from dslc.dsl.arrays import Array
@@ -18,7 +19,7 @@ from dslc.dsl.model import Constraint
 
 
 def check_structure(problem: Problem) -> None:
-    errors = [*_free_linear_controls(problem), *_crossed_limits(problem)]
+    errors = [*_free_linear_controls(problem), *_crossed_limits(problem), *_free_debt(problem)]
     if errors:
         raise ModelError.joining(errors)
 
@@ -61,12 +62,8 @@ def _trial_controls(problem: Problem) -> list[Array]:
     trials = []
     for size in (0.7, -0.7, 1e-4, -1e-4, 30.0, -30.0, 1e6, -1e6):
         away = size * random.uniform(0.8, 1, len(lower))
-        low = np.where(
-            np.isfinite(lower), lower, np.where(np.isfinite(upper), upper - abs(away), away)
-        )
-        high = np.where(
-            np.isfinite(upper), upper, np.where(np.isfinite(lower), lower + abs(away), away)
-        )
+        low = np.where(np.isfinite(lower), lower, np.minimum(upper - abs(away), away))
+        high = np.where(np.isfinite(upper), upper, np.maximum(lower + abs(away), away))
         trials.append(low + (high - low) * (abs(away) / (1 + abs(away))))
     return trials
 
@@ -116,3 +113,14 @@ def _is_always_shaken(problem: Problem, limit: Constraint) -> bool:
     across = jacobian(limit.margin, problem.x) @ problem.diffusion
     (found,) = degrees([across], {problem.x: 1.0, problem.u: 1.0})
     return bool((found == 0).any())
+
+
+def _free_debt(problem: Problem) -> Iterator[ModelError]:
+    scaling = wealth_scaling(problem)
+    if isinstance(scaling, Scaling) and scaling.lets_debt_be_free:
+        wealth = problem.state_names[0]
+        yield ModelError(
+            f"debt is free in this model: nothing keeps `{wealth}` positive",
+            problem.states[0].span,
+            f"add `constraint {wealth} >= 0`",
+        )

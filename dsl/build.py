@@ -17,9 +17,9 @@ from dslc.dsl.degree import is_zero
 from dslc.dsl.dynamics import Dynamics, coefficient
 from dslc.dsl.errors import ModelError, Source
 from dslc.dsl.expressions import Scope
-from dslc.dsl.model import Claim, Control, Jump, Model, SolverChoice, State
+from dslc.dsl.model import Claim, Control, Jump, Model, SolverChoice, State, component_names
 from dslc.dsl.nodes import Node
-from dslc.dsl.parser import Syntax, parse_expression, parse_statements
+from dslc.dsl.parser import Syntax, parse_argument, parse_statements
 from dslc.dsl.reader import CONSTANT, OF_CONTROL, OF_STATE, Reader, finite
 
 Item = TypeVar("Item")
@@ -42,6 +42,27 @@ def build_model(
     return replace(model, tables=tables)
 
 
+def read_policy(model: Model, text: str) -> Node:
+    """The whole control vector from a rule such as `u = -x, v = 0`, in the model's names."""
+    reader = Reader(model.reader.scope.fresh(), model.reader.roles)
+    given: dict[int, Node] = {}
+    for rule in parse_argument(Source("the policy", text), "policy"):
+        given |= _assigned(reader, rule, model.controls, "a policy")
+    for row, name in enumerate(component_names(model.controls)):
+        if row not in given:
+            raise ModelError(f"the policy leaves `{name}` open", hint=f"add `, {name} = ...`")
+    return nodes.stack(given[row] for row in sorted(given))
+
+
+def _assigned(
+    reader: Reader, rule: Syntax, controls: tuple[Control, ...], what: str
+) -> dict[int, Node]:
+    target, written = rule.children
+    rows = reader.components(target, controls, "control")
+    value = reader.column(written, len(rows), what, OF_STATE)
+    return {int(row): value[i] for i, row in enumerate(rows)}
+
+
 def _refuse_uncertainty(statements: list[Syntax]) -> None:
     hint = "dslc does not learn unknowns yet; give each a value with `param` or `let`"
     if found := [s for s in statements if s.kind in _UNCERTAINTY]:
@@ -52,7 +73,7 @@ def _refuse_uncertainty(statements: list[Syntax]) -> None:
 
 def _setting(name: str, value: Any) -> Syntax | Array:
     if isinstance(value, str):
-        return parse_expression(Source(f"the setting of {name}", value))
+        return parse_argument(Source(f"the setting of {name}", value), "setting")[0]
     try:
         array = np.asarray(value)
     except ValueError:
@@ -114,7 +135,7 @@ class _Builder:
             settings=self.declared.applied,
             tables={},
             lines={kind: found[0].span for kind, found in self.by_kind.items() if found},
-            origins=reader.scope.origins,
+            reader=reader,
             **fields,
         )
 
@@ -202,13 +223,8 @@ class _Builder:
         return region
 
     def _guess(self) -> Node | None:
-        def read(statement: Syntax) -> dict[int, Node]:
-            target, written = statement.children
-            rows = self.reader.components(target, self.controls, "control")
-            guess = self.reader.column(written, len(rows), "a guess", OF_STATE)
-            return {int(row): guess[i] for i, row in enumerate(rows)}
-
-        given = {row: node for some in self._each(["guess"], read) for row, node in some.items()}
+        read = self._each(["guess"], lambda s: _assigned(self.reader, s, self.controls, "a guess"))
+        given = {row: node for some in read for row, node in some.items()}
         count = sum(control.symbol.size for control in self.controls)
         return nodes.stack(given.get(row, 0.0) for row in range(count)) if given else None
 

@@ -9,7 +9,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -59,6 +59,10 @@ class Scope:
     _evaluations: int = 0
     _entries: int = 0
     _branches: int = 0
+
+    def fresh(self) -> Scope:
+        """The same names, with nothing yet counted against the limits."""
+        return replace(self, origins={}, _calls=dict(self._calls), _evaluations=0, _entries=0)
 
     def build(self, syntax: Syntax, local: Locals | None = None) -> Node:
         try:

@@ -122,11 +122,13 @@ def not_in_language(what: str, span: Span) -> ModelError:
     return ModelError(f"{what} is not in the language yet", span)
 
 
-def explain(statement: Statement, error: lark.UnexpectedInput) -> ModelError:
-    return next(_explanations(statement, error))
+def explain(statement: Statement, error: lark.UnexpectedInput, in_model: bool) -> ModelError:
+    return next(_explanations(statement, error, in_model))
 
 
-def _explanations(statement: Statement, error: lark.UnexpectedInput) -> Iterator[ModelError]:
+def _explanations(
+    statement: Statement, error: lark.UnexpectedInput, in_model: bool
+) -> Iterator[ModelError]:
     """Likeliest first."""
     text = statement.text.replace("\n", " ")
     ended = isinstance(error, lark.UnexpectedToken) and error.token.type == "$END"
@@ -144,8 +146,7 @@ def _explanations(statement: Statement, error: lark.UnexpectedInput) -> Iterator
     word = re.match(r"[\w.]+|\S|", text[at:])[0]  # type: ignore[index]
     here, before = span(at, at + len(word)), text[:at].rstrip()
     first = re.match(r"\w+|", text)[0]  # type: ignore[index]
-    is_model = statement.span.source.text != statement.text or "=" in text or " " in text
-    if is_model and first and first.lower() not in KEYWORDS and at <= len(first) + 1:
+    if in_model and first and first.lower() not in KEYWORDS and at <= len(first) + 1:
         yield _unknown_statement(first, text, span(0, len(first)))
     if ended:
         yield ModelError("the statement ends too soon", here, _expectation(error))

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import Source, Span
 from dslc.dsl.nodes import Node
+
+if TYPE_CHECKING:
+    from dslc.dsl.reader import Reader
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +150,12 @@ class Model(System):
     settings: Mapping[str, Array]  # the params and starts that were set from outside the text
     tables: Mapping[str, Array]  # what `load` read, by file name
     lines: Mapping[str, Span]  # the first statement of each kind: "running", "horizon", ...
-    origins: Mapping[Node, Span] = field(repr=False)  # where each operation was first written
+    reader: Reader = field(repr=False)  # knows the names, for expressions given later
+
+    @property
+    def origins(self) -> Mapping[Node, Span]:
+        """Where each operation was first written."""
+        return self.reader.scope.origins
 
     def __repr__(self) -> str:
         states, controls = (", ".join(v.name for v in vs) for vs in (self.states, self.controls))

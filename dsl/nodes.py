@@ -303,6 +303,8 @@ def gather(node: Node, positions: Indices) -> Node:
         return number(node.array.ravel()[positions])
     if node.op == "gather":
         return gather(node.args[0], node.data.ravel()[positions])
+    if node.op == "add" and all(a.op in ("stack", "number") and a.size > 1 for a in node.args):
+        return gather(node.args[0], positions) + gather(node.args[1], positions)
     if node.op == "stack":
         first, last, offset = int(positions.min()), int(positions.max()), 0
         for block in node.args:
@@ -365,6 +367,9 @@ def _sub(a: Node, b: Node) -> Node | None:
 
 
 def _mul(a: Node, b: Node) -> Node | None:
+    for sign, other in ((a, b), (b, a)):
+        if sign.op == "number" and sign.size == 1 and float(sign) == -1:
+            return -other
     return b if is_literal(a, 1) and a.size == 1 else a if is_literal(b, 1) else None
 
 
@@ -397,6 +402,10 @@ def _pow(base: Node, exponent: Node) -> Node | None:
 def _matmul(a: Node, b: Node) -> Node | None:
     if a.shape == SCALAR or b.shape == SCALAR:
         return a * b
+    if a.op == "transpose" and a.args[0].op == b.op == "stack":
+        pairs = list(zip(a.args[0].args, b.args, strict=False))
+        if all(left.shape[0] == right.shape[0] for left, right in pairs):  # block by block
+            return total(dot(left, right) for left, right in pairs)
     return b if _is_identity(a) else a if _is_identity(b) else None
 
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any
+from typing import Any, Literal
 
 import lark
 
@@ -34,9 +34,9 @@ class Syntax:
 
 
 @functools.cache
-def _parser() -> lark.Lark:
+def _parser(start: str) -> lark.Lark:
     grammar = (resources.files(__package__) / "grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(grammar, parser="lalr", start=["start", "setting"], propagate_positions=True)
+    return lark.Lark(grammar, parser="lalr", start=start, propagate_positions=True)
 
 
 def parse_statements(source: Source) -> list[Syntax]:
@@ -60,17 +60,16 @@ def _parse_into(parsed: list[Syntax], source: Source) -> Iterator[ModelError]:
             yield error
 
 
-def parse_expression(source: Source) -> Syntax:
-    statement = Statement(plain(source.text), Span(source, 0, len(source.text)))
-    expression: Syntax = _parse(statement, "setting").children[0]
-    return expression
+def parse_argument(source: Source, start: Literal["setting", "policy"]) -> tuple[Syntax, ...]:
+    """The parts of what is given outside a file: one expression, or `u = ..., v = ...`."""
+    return _parse(Statement(plain(source.text), Span(source, 0, len(source.text))), start).children
 
 
 def _parse(statement: Statement, start: str) -> Syntax:
     try:
-        tree = _parser().parse(statement.text, start=start)
+        tree = _parser(start).parse(statement.text)
     except lark.UnexpectedInput as error:
-        raise explain(statement, error) from None
+        raise explain(statement, error, start == "start") from None
     return _convert(tree, statement.span, 0)
 
 

@@ -34,6 +34,10 @@ class Check:
     def passed(self) -> bool:
         return bool(self.error <= self.tolerance)
 
+    def to_dict(self) -> dict[str, Any]:
+        figures = {"error": float(self.error), "tolerance": float(self.tolerance)}
+        return {"name": self.name, **figures, "passed": self.passed, "detail": self.detail}
+
 
 @dataclass(frozen=True)
 class Option:

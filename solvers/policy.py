@@ -14,7 +14,9 @@ import numpy as np
 from dslc.compiler.problem import Mode
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
+from dslc.dsl.calculus import jacobian
 from dslc.dsl.errors import Span
+from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node
 
 
@@ -36,12 +38,33 @@ class Policy:
     # Times that crowd together where the policy changes fast, for those who step through it.
     mesh: Array | None = None
 
+    def seen_through(self, own: Node, meaning: Node, x: Node) -> Policy:
+        """In the state x, where this policy's `own` state is a linear function of x and time."""
+        (slope,) = substitute([jacobian(meaning, x)], {x: 0})
 
-def piecewise(name: str, knots: Array, coefficients: Array) -> Node:
+        def moved(node: Node) -> Node:
+            return substitute([node], {own: meaning})[0]
+
+        feedbacks = {
+            mode: Feedback(
+                moved(feedback.control),
+                feedback.value and moved(feedback.value),
+                feedback.gradient and slope.T @ moved(feedback.gradient),
+                {span: moved(decision) for span, decision in feedback.decisions.items()},
+            )
+            for mode, feedback in self.modes.items()
+        }
+        return Policy(feedbacks, self.mesh)
+
+
+def piecewise(name: str, knots: Array | None, coefficients: Array) -> Node:
     """A matrix that is a polynomial in time between knots, and holds its end values beyond them.
 
     `coefficients[piece, power, row, column]` multiplies s^power, where s runs from -1 to 1.
+    Without knots, `coefficients` is a constant matrix.
     """
+    if knots is None:
+        return nodes.param(name, coefficients)
     pieces, powers, rows, columns = coefficients.shape
     if not rows * columns:
         return nodes.zeros(rows, columns)

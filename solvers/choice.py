@@ -1,0 +1,101 @@
+"""Which solvers apply, why the others do not, and which one `auto` takes."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dslc.compiler.features import Feature, features, is_random
+from dslc.compiler.problem import Problem
+from dslc.dsl.errors import Diagnostic, ModelError, closest
+from dslc.solvers.interface import Option, Solver
+
+NAMES = ("oracle", "ilqg", "grid")
+_NOT_BUILT = ("dare", "path-integral", "mppi")
+
+
+def solver_named(name: str) -> Solver:
+    if name in _NOT_BUILT:
+        hint = f"the solvers are {', '.join(NAMES)}"
+        raise ModelError(f"the solver `{name}` is not available yet", hint=hint)
+    if name not in NAMES:
+        hint = closest(str(name), ("auto", *NAMES)) or f"the solvers are auto, {', '.join(NAMES)}"
+        raise ModelError(f"there is no solver `{name}`", hint=hint)
+    solver: Solver = importlib.import_module(f"dslc.solvers.{name}").SOLVER
+    return solver
+
+
+def refusal(solver: Solver, problem: Problem) -> Diagnostic | None:
+    for feature, span in features(problem).items():
+        if feature not in solver.features:
+            return Diagnostic(f"it cannot honour {feature.value}", span)
+    reason = solver.refusal(problem)
+    return None if reason is None else Diagnostic(reason)
+
+
+def refusals(problem: Problem) -> dict[str, Diagnostic | None]:
+    return {name: refusal(solver_named(name), problem) for name in NAMES}
+
+
+def required(name: str, problem: Problem) -> Solver:
+    """The named solver, if it can honour the whole problem."""
+    solver = solver_named(name)
+    if reason := refusal(solver, problem):
+        others = [other for other, why in refusals(problem).items() if why is None]
+        hint = f"use --solver {' or '.join(others)}" if others else "no other solver applies either"
+        raise ModelError(f"`{name}` does not apply: {reason.message}", reason.span, hint)
+    return solver
+
+
+def preferred(problem: Problem) -> Iterator[tuple[Solver, str]]:
+    """The solvers that apply, the most reliable first, each with the reason to take it."""
+    order = {"oracle": "the model has an exact solution"}
+    if not is_random(problem):
+        order["ilqg"] = "the model has no noise and a finite horizon"
+    order["grid"] = "the model has few enough states for a grid"
+    order.setdefault("ilqg", "the model has no oracle and too many states for a grid")
+    for name, reason in order.items():
+        if refusal(solver := solver_named(name), problem) is None:
+            yield solver, reason
+
+
+def unsolvable(problem: Problem) -> ModelError:
+    honoured: set[Feature] = set().union(*(solver_named(name).features for name in NAMES))
+    if missing := {f: span for f, span in features(problem).items() if f not in honoured}:
+        return ModelError.joining(
+            ModelError(f"{feature.value} is not supported yet", span)
+            for feature, span in missing.items()
+        )
+    reasons = {name: why for name, why in refusals(problem).items() if why}
+    lines = "".join(f"\n  {name}: {why.message}" for name, why in reasons.items())
+    span = next((why.span for why in reasons.values() if why.span), None)
+    return ModelError(f"no solver can honour this model in full{lines}", span)
+
+
+def checked_options(
+    owner: str, known: Mapping[str, Option], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Values may be text, as they come from the command line."""
+    for name in given.keys() - known.keys():
+        listed = f"its options are {', '.join(known)}" if known else "it takes no options"
+        raise ModelError(f"`{owner}` has no option `{name}`", hint=closest(name, known) or listed)
+    return {name: checked(name, known[name], v) for name, v in given.items() if v is not None}
+
+
+def checked(name: str, option: Option, value: Any) -> Any:
+    if isinstance(option.kind, tuple):
+        if str(value).lower() not in option.kind:
+            raise ModelError(f"`{name}` is one of {', '.join(option.kind)}, not `{value}`")
+        return str(value).lower()
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 < number < math.inf or (option.kind is int and number % 1):
+        kind = "whole number" if option.kind is int else "number"
+        raise ModelError(f"`{name}` must be a positive {kind}, not `{value}`")
+    if number > option.most:
+        raise ModelError(f"`{name}` is past its limit of {option.most:,.0f}")
+    return option.kind(number)

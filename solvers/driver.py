@@ -1,0 +1,152 @@
+"""Solves a model: compile, choose a solver, run it, and check what it gives."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dslc.compiler.problem import Problem
+from dslc.compiler.reduction import Reduction
+from dslc.compiler.soundness import check_start
+from dslc.dsl.arrays import Array
+from dslc.dsl.errors import ModelError
+from dslc.dsl.model import Model
+from dslc.solvers import checks, choice
+from dslc.solvers.interface import Progress, Request, Result, Solver, silent
+from dslc.solvers.prepared import Tolerance, prepare, reduced_policy
+from dslc.solvers.solution import Solution
+
+SECOND_OPINION_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Job:
+    solver: str | None = None  # None takes the model's `solver` line, or else auto
+    options: Mapping[str, Any] = field(default_factory=dict)
+    tol: float = 1e-3
+    atol: float | None = None
+    seed: int = 0
+    check: bool = True
+    start: tuple[float, Array] | None = None
+    warm: Solution | None = None
+    budget: float | None = None
+    progress: Progress = silent
+
+
+def solve(model: Model, job: Job) -> Solution:
+    reduction = prepare(model)
+    if job.start is not None:
+        reduction = reduction.starting(*job.start)
+        check_start(reduction.written)
+    run = _Run(reduction, job, Tolerance(reduction, job.tol, job.atol))
+    name = job.solver or (model.solver.name if model.solver else "auto")
+    if name == "auto":
+        return run.automatically()
+    return run.by(choice.required(name, reduction.problem), "it was asked for")
+
+
+@dataclass(frozen=True)
+class _Run:
+    reduction: Reduction
+    job: Job
+    tolerance: Tolerance
+
+    @property
+    def problem(self) -> Problem:
+        return self.reduction.problem
+
+    def automatically(self) -> Solution:
+        """An option that only some solvers have, such as `steps`, asks for one of them."""
+        wanted, solution = self._options("auto").keys(), None
+        for solver, reason in choice.preferred(self.problem):
+            if wanted <= solver.options.keys():
+                solution = self.by(solver, reason)
+                if solver.name != "oracle" or solution.status != "failed":
+                    return self._with_second_opinion(solution)
+        if solution is not None:
+            return solution
+        for solver, _ in choice.preferred(self.problem):
+            choice.checked_options(solver.name, solver.options, self._options("auto"))
+        raise choice.unsolvable(self.problem)
+
+    def by(self, solver: Solver, reason: str) -> Solution:
+        options = choice.checked_options(solver.name, solver.options, self._options(solver.name))
+        # First, so that an unbounded problem is refused whichever solver was asked for.
+        reference = self._oracle() if self.job.check and solver.name != "oracle" else None
+        began = time.perf_counter()
+        result = self._result(solver, options, self.job.budget)
+        seconds = time.perf_counter() - began
+        if self.job.check and result.status != "failed" and result.value is not None:
+            result = self._checked(result, solver, reference)
+        return Solution(
+            self.reduction.written, result, solver.name, reason, seconds, self.reduction.dropped
+        )
+
+    def _options(self, name: str) -> dict[str, Any]:
+        stated = self.problem.model.solver
+        return {**(stated.options if stated and stated.name == name else {}), **self.job.options}
+
+    def _result(self, solver: Solver, options: Mapping[str, Any], budget: float | None) -> Result:
+        job, tolerance = self.job, self.tolerance
+        warm = job.warm and reduced_policy(
+            self.reduction, job.warm.policy_for(self.reduction.written)
+        )
+        request = Request(
+            tolerance.allowed_reduced, options, job.seed, job.check, warm, budget, job.progress
+        )
+        result = tolerance.restored_result(solver.run(self.problem, request))
+        if result.policy is not None:
+            result = replace(result, policy=functools.cache(result.policy))
+        is_judged = result.value is not None and result.error is not None
+        return checks.judged(result, tolerance.allowed(result.value or 0) if is_judged else None)
+
+    def _oracle(self) -> tuple[str, Result] | None:
+        from dslc.solvers.oracle import SOLVER, find_oracle
+
+        if choice.refusal(SOLVER, self.problem) or not (oracle := find_oracle(self.problem)):
+            return None
+        return f"{oracle.name} oracle", self._result(SOLVER, {}, None)
+
+    def _checked(
+        self, result: Result, solver: Solver, reference: tuple[str, Result] | None
+    ) -> Result:
+        assert result.value is not None and result.policy is not None
+        written, job, allowed = (
+            self.reduction.written,
+            self.job,
+            self.tolerance.allowed(result.value),
+        )
+        result = checks.with_simulation(
+            result, written, result.policy(), allowed, job.seed, job.progress
+        )
+        if reference:
+            result = checks.with_reference(result, *reference, allowed, written.sign)
+        elif solver.name == "oracle" and result.status == "converged":
+            result = replace(result, status="verified")
+        return checks.judged(result, None)
+
+    def _with_second_opinion(self, solution: Solution) -> Solution:
+        """With one state a grid takes a moment, and shows whether a local optimum is the best."""
+        if not self.job.check or solution.solver != "ilqg" or self._options("auto"):
+            return solution
+        grid = choice.solver_named("grid")
+        is_open = solution.status == "failed" or (
+            solution.status == "local" and self.problem.x.size == 1
+        )
+        if not is_open or choice.refusal(grid, self.problem):
+            return solution
+        budget = None if solution.status == "failed" else SECOND_OPINION_SECONDS
+        try:
+            other = replace(self, job=replace(self.job, budget=budget)).by(
+                grid, "it does better than iLQG here"
+            )
+        except ModelError:
+            return solution
+        if other.status == "failed" or other.result.value is None:
+            return solution
+        allowed, sign = self.tolerance.allowed(other.result.value), self.problem.sign
+        result = checks.with_reference(solution.result, "grid", other.result, allowed, sign)
+        return replace(solution, result=result) if result.status == "verified" else other

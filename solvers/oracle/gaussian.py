@@ -1,0 +1,113 @@
+"""-log E[exp(-k g(Y))]/k for a Gaussian Y in up to three dimensions, wherever its mass lies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc.dsl.arrays import Array
+
+SCAN_POINTS = {0: 1, 1: 4001, 2: 201, 3: 41}  # along each axis, by the number of axes
+MOST_POINTS = 4_500_000
+CHUNK = 100_000
+NEGLIGIBLE = 45.0  # in the logarithm of the integrand, below its peak
+
+Function = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Tilted:
+    value: float
+    error: float
+    gradient: Array  # in the mean
+
+
+def tilted_gaussian(
+    g: Function, mean: Array, covariance: Array, k: float, allowed: Callable[[float], float]
+) -> Tilted | None:
+    """None where the expectation does not exist. For k = 0 it is E[g(Y)]."""
+    variances, axes = np.linalg.eigh(covariance)
+    if variances.min() <= 1e-13 * variances.max():
+        return None
+    root = axes * np.sqrt(variances)
+
+    def at(scores: Array) -> Array:
+        chunks = np.array_split(scores, len(scores) // CHUNK + 1)
+        return np.concatenate([g(mean + chunk @ root.T) for chunk in chunks])
+
+    with np.errstate(all="ignore"):
+        if (box := _box(at, len(mean), k)) is None:
+            return None
+        # Sizes with no common factor, so that a kink falls at another place in each.
+        points, values = SCAN_POINTS[len(mean)] // 2, []
+        while points ** len(mean) <= MOST_POINTS:
+            value, slope, size = _trapezoid(at, _lattice(box, points), k)
+            values.append(value)
+            error = 3 * float(np.ptp(values[-3:])) + 1e-13 * size
+            if len(values) >= 3 and error <= max(
+                1e-10 * size, 1e-4 * allowed(value) * (points ** len(mean) > 1e5)
+            ):
+                break
+            points = int(points * (3.1 if len(mean) == 1 else 1.47)) + 1
+    return Tilted(value, error, np.linalg.solve(root.T, slope)) if np.isfinite(error) else None
+
+
+def _lattice(box: Array, points: int) -> Array:
+    axes = np.meshgrid(*(np.linspace(low, high, points) for low, high in box), indexing="ij")
+    return np.stack(axes, -1).reshape(-1, len(box))
+
+
+def _box(at: Function, dimension: int, k: float) -> Array | None:
+    """Standard scores that hold all the mass: widened while any lies at the edge, then narrowed."""
+    box, points = np.tile([-12.0, 12.0], (dimension, 1)), SCAN_POINTS[dimension]
+    for _ in range(60):
+        scores = _lattice(box, points)
+        values = at(scores)
+        prior = -(scores**2).sum(1) / 2
+        height = prior - k * values
+        if np.isnan(values[prior > -NEGLIGIBLE]).any() or not np.isfinite(np.nanmax(height)):
+            return None
+        # Where k g is small, the mass that matters is that of g itself.
+        mass = np.fmax(height, -np.inf) + np.log(
+            np.abs(values) + np.abs(values[np.nanargmax(height)]) + 1e-300
+        )
+        held = scores[
+            (mass > np.nanmax(mass) - NEGLIGIBLE) | (height > np.nanmax(height) - NEGLIGIBLE)
+        ]
+        width = box[:, 1:] - box[:, :1]
+        found = np.stack([held.min(0), held.max(0)], 1) + width / (points - 1) * [-1, 1]
+        at_edge = (found - box) * [-1, 1] > width / (2 * points)
+        if at_edge.any():
+            box = box + at_edge * width * [-1, 1]
+        elif (np.diff(found) > width / 2).all():
+            return found
+        else:
+            box = found
+        if np.abs(box).max() > 1e7:
+            break
+    return None
+
+
+def _trapezoid(at: Function, scores: Array, k: float) -> tuple[float, Array, float]:
+    """The value, its gradient in the scores, and the size of the terms that make it up."""
+    values = at(scores)
+    cell = np.prod(np.ptp(scores, axis=0) / (round(len(scores) ** (1 / scores.shape[1])) - 1))
+    prior = -(scores**2).sum(1) / 2 + np.log(cell) - scores.shape[1] * np.log(2 * np.pi) / 2
+    height = prior - k * values
+    weights = np.nan_to_num(np.exp(height - np.nanmax(height)))
+    weights, values = weights / weights.sum(), np.where(weights > 0, values, 0)
+    middle, size = weights @ values, float(weights @ np.abs(values))
+    if np.abs(k * (values - middle))[weights > 1e-12].max() < 1:  # a logarithm would lose digits
+        change = np.expm1(-k * (values - middle)) / -k if k else values - middle
+        change = change * np.exp(prior) * (weights > 0)
+        mean = change.sum()
+        return (
+            middle + (np.log1p(-k * mean) / -k if k else mean),
+            change @ scores / (1 - k * mean),
+            size,
+        )
+    peak = np.nanmax(height)
+    value = -(peak + np.log(np.nansum(np.exp(height - peak)))) / k
+    return value, -(weights @ scores) / k, size + abs(value) + 1 / abs(k)

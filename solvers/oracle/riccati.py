@@ -1,0 +1,172 @@
+"""The oracle for linear-quadratic problems."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dslc.compiler import laws
+from dslc.compiler.failures import modes
+from dslc.compiler.features import Feature, features
+from dslc.compiler.problem import Problem
+from dslc.compiler.quadratic import continuous_state, why_not_riccati
+from dslc.compiler.timing import breakpoints, varies_in_time
+from dslc.compiler.undefined import point, undefined
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.errors import ModelError
+from dslc.dsl.evaluate import evaluate
+from dslc.dsl.nodes import Node
+from dslc.solvers.interface import Request, Result
+from dslc.solvers.oracle import backward
+from dslc.solvers.oracle.riccati_equation import Regimes, RiccatiEquation, entry_sizes
+from dslc.solvers.oracle.stationary import stationary_root
+from dslc.solvers.policy import Feedback, Policy, piecewise
+
+NAME = "Riccati equation"
+MOST_UNKNOWNS = 1_100_000
+FINE_RULE, COARSE_RULE = (16_001, 14.0), (2_718, 11.0)
+FINE_REACH, COARSE_REACH = 40.0, 28.0  # in discount times, where nothing is stationary
+
+
+def refusal(problem: Problem) -> str | None:
+    if reason := why_not_riccati(problem):
+        return reason
+    width = continuous_state(problem).size + 1
+    if len(modes(problem)) * Regimes(problem).count * width**2 > MOST_UNKNOWNS:
+        return f"its equations have more than {MOST_UNKNOWNS:,} unknowns"
+    if problem.is_endless and varies_in_time(problem) and float(problem.discount) <= 0:
+        return "the data vary in time for ever, with no discount"
+    for jump in problem.jumps:
+        if jump.size and jump.size.symbol.size > 1 and not _is_exact(problem):
+            return f"the jump {jump.name} is not a polynomial in its several sizes"
+    return None
+
+
+def _is_exact(problem: Problem) -> bool:
+    return all(laws.is_averaged_exactly(j.size, j.shift**2, j.cost) for j in problem.jumps)
+
+
+def solve(problem: Problem, request: Request) -> Result:
+    varies = varies_in_time(problem)
+    fine = RiccatiEquation(problem, FINE_RULE, varies)
+    coarse = fine if _is_exact(problem) else RiccatiEquation(problem, COARSE_RULE, varies)
+    last, error, notes = fine.terminal(), np.zeros(fine.shape), []
+    is_stationary = problem.is_endless and not varies
+    if is_stationary:
+        root = stationary_root(fine)
+        last, error, notes = root.P, root.error, [root.note] if root.note else []
+    if is_stationary and not (Feature.RISK in features(problem) and float(problem.discount) > 0):
+        first, knots = last, None
+        other = last if coarse is fine else stationary_root(coarse).P
+        tables = _outputs(fine, 0, first.ravel())
+    else:
+        curves, other = _integrate(problem, fine, coarse, last)
+        first, knots, tables = curves.first.reshape(fine.shape), curves.knots, curves.coefficients
+    z = np.append(problem.start[np.array(problem.state_kinds) != "integer"], 1)
+    inputs = point(problem, problem.start_time, problem.start, np.zeros(problem.u.size))
+    here = int(evaluate([fine.regimes.number(fine.regimes.symbol)], inputs)[0].item())
+    doubt = (error + np.abs(first - other) + 1e-11 * np.abs(first))[-1, here]
+    return Result(
+        status="converged",
+        value=float(z @ first[-1, here] @ z),
+        error=float(np.abs(z) @ doubt @ np.abs(z)),
+        control=_outputs(fine, problem.start_time, first.ravel())[-1][here].reshape(-1, len(z)) @ z,
+        policy=lambda: _policy(fine, knots, tables),
+        method=NAME,
+        notes=tuple(notes),
+    )
+
+
+def _caution(problem: Problem, time: float) -> float:
+    if nodes.vanishes(problem.risk):
+        return 0.0
+    return float(problem.risk) * math.exp(-float(problem.discount) * time)
+
+
+def _outputs(equation: RiccatiEquation, time: float, y: Array) -> list[Array]:
+    """P and then K of each mode, a row for each regime."""
+    P = y.reshape(equation.shape)
+    gains = equation.gains(equation.hamiltonians(time, P, _caution(equation.problem, time)))
+    return [table.reshape(len(table), -1) for pair in zip(P, gains, strict=True) for table in pair]
+
+
+def _equations(equation: RiccatiEquation) -> backward.Equations:
+    def rate(time: float, y: Array) -> Array:
+        caution = _caution(equation.problem, time)
+        return equation.rate(time, y.reshape(equation.shape), caution).ravel()
+
+    return backward.Equations(
+        rate,
+        lambda y: entry_sizes(y.reshape(equation.shape)).ravel(),
+        lambda time, y: _outputs(equation, time, y),
+    )
+
+
+def _integrate(
+    problem: Problem, fine: RiccatiEquation, coarse: RiccatiEquation, last: Array
+) -> tuple[backward.Curves, Array]:
+    def times(reach: float) -> Array:
+        end = (
+            problem.start_time + reach / float(problem.discount)
+            if problem.is_endless
+            else problem.end
+        )
+        between = breakpoints(problem)
+        return np.array([problem.start_time, *between[between < end], end])
+
+    try:
+        if not np.isfinite(last).all():
+            raise backward.Escape(problem.end)
+        other = backward.solve_back(
+            _equations(coarse), last.ravel(), times(COARSE_REACH), backward.COARSE
+        )
+        curves = backward.trace_back(_equations(fine), last.ravel(), times(FINE_REACH))
+    except backward.Escape as escape:
+        raise _unbounded(problem, escape.time) from None
+    return curves, other.reshape(fine.shape)
+
+
+def _unbounded(problem: Problem, time: float) -> ModelError:
+    lines, left = problem.model.lines, problem.end - time
+    roots = [problem.running, problem.drift, problem.diffusion] + [problem.terminal] * (left == 0)
+    for near in (time, time - 1e-6 * abs(time)):
+        inputs = point(problem, near, problem.start, np.ones(problem.u.size))
+        if fault := undefined(problem, roots, inputs):
+            return ModelError(f"at t = {time:.6g}, {fault.message}", fault.span)
+    if left <= 1e-9 * problem.end and not problem.is_endless:
+        return ModelError(
+            "the value is unbounded: the Hamiltonian has no best control",
+            lines.get("running", lines.get("control")),
+            "every control needs a cost that grows with its square, or bounds; check the signs",
+        )
+    hints = [] if problem.is_endless else [f"use a horizon under {left:.6g}"]
+    hints += ["lower the risk aversion"] * (Feature.RISK in features(problem))
+    return ModelError(
+        f"the value is unbounded: the Riccati equation escapes to infinity at t = {time:.6g}",
+        lines.get("horizon"),
+        ", or ".join([*hints, "check the signs of the costs"]),
+    )
+
+
+def _policy(equation: RiccatiEquation, knots: Array | None, tables: list[Array]) -> Policy:
+    problem, regimes, d = equation.problem, equation.regimes, equation.d
+    z = nodes.stack([continuous_state(problem), 1.0])
+    chosen = nodes.apply("eq", regimes.number(regimes.symbol), np.arange(regimes.count) * 1.0)
+    # Where each state stands in z; an integer state takes the zero that follows it.
+    is_integer = np.array(problem.state_kinds) == "integer"
+    places = np.where(is_integer, d, np.cumsum(~is_integer) - 1)
+
+    def matrix(name: str, table: Array) -> Node:
+        if not table.size:
+            return nodes.zeros(0, d)
+        rows = piecewise(name, knots, table)
+        return nodes.reshape(chosen.T @ rows if regimes.count > 1 else rows, rows.shape[1] // d, d)
+
+    feedbacks = {}
+    for mode, P, K in zip(equation.modes, tables[::2], tables[1::2], strict=True):
+        pulled = matrix("P", P) @ z
+        slope = nodes.stack([2 * pulled, 0.0])[places]
+        feedbacks[mode] = Feedback(matrix("K", K) @ z, nodes.dot(z, pulled), slope)
+    return Policy(feedbacks, knots)

@@ -1,0 +1,176 @@
+"""The root of the risk-neutral Riccati equations that is the value over an infinite horizon.
+
+The equations have several roots. This follows the value of ever longer horizons until its policy
+stabilises the system or stops changing, and then improves that policy by Newton's method, each time
+adding up what the policy really costs. So it never lands on a root that no policy achieves.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc.dsl.arrays import Array
+from dslc.dsl.errors import ModelError
+from dslc.solvers.oracle.backward import Equations, Escape, solve_back
+from dslc.solvers.oracle.riccati_equation import RiccatiEquation, closed_loop, entry_sizes
+
+SETTLED = 1e-11
+
+
+@dataclass(frozen=True)
+class Root:
+    P: Array
+    error: Array  # of each entry
+    note: str | None = None
+
+
+class _ClosedLoop:
+    """The linear equation -dX/dt = cost + L(X) of what one policy costs."""
+
+    def __init__(self, equation: RiccatiEquation, P: Array) -> None:
+        from scipy.linalg import schur
+
+        self.equation, d = equation, equation.d
+        self.gains = equation.gains(equation.hamiltonians(0, P, 0))
+        if not all(np.isfinite(K).all() for K in self.gains):
+            raise Escape(0)
+        self.cost = closed_loop(equation.hamiltonians(0, np.zeros_like(P), 0), self.gains)
+        drifts = [
+            terms.drift[..., :d] + terms.drift[..., d:] @ K - terms.decay * np.eye(d) / 2
+            for terms, K in zip(equation.coefficients(0), self.gains, strict=True)
+        ]
+        self.schur = [schur(drift) for drift in np.concatenate(drifts)]
+        rates = np.abs(np.concatenate([np.linalg.eigvals(T) for T, _ in self.schur]))
+        self.fastest = float(rates.max()) or 1.0
+
+    def apply(self, X: Array) -> Array:
+        return closed_loop(self.equation.hamiltonians(0, X, 0, paid=False), self.gains)
+
+    def implicit_step(self, right: Array, length: float) -> Array:
+        """Solves X/length - L(X) = right, with the Lyapunov part of L as the preconditioner."""
+        from scipy.linalg.lapack import dtrsyl
+        from scipy.sparse.linalg import LinearOperator, gmres
+
+        def lyapunov(flat: Array) -> Array:
+            blocks = []
+            for (T, U), block in zip(self.schur, flat.reshape(-1, *right.shape[2:]), strict=True):
+                shifted = T - np.eye(len(T)) / (2 * length)
+                solved, scale, _ = dtrsyl(shifted, shifted, -U.T @ block @ U, trana="T")
+                blocks.append(U @ solved @ U.T / scale)
+            return np.reshape(blocks, right.shape)
+
+        def preconditioned(flat: Array) -> Array:
+            X = lyapunov(flat)
+            return (X / length - self.apply(X)).ravel()
+
+        operator = LinearOperator((right.size, right.size), preconditioned, dtype=float)
+        X = lyapunov(gmres(operator, right.ravel(), rtol=1e-13, restart=100, maxiter=2)[0])
+        return (X + X.mT) / 2
+
+    def is_stable(self, margin: float = 1e-9) -> bool:
+        """In mean square, after the discount: then, and only then, x'x has a finite sum."""
+        n = self.equation.d - 1
+        squares = np.zeros(self.equation.shape) + np.diag([1.0] * n + [0.0])
+        if any(
+            np.linalg.eigvals(T).real.max() > 2 * abs(margin) * self.fastest for T, _ in self.schur
+        ):
+            return False
+        total = self.implicit_step(squares, -1 / (margin * self.fastest))[..., :n, :n]
+        return bool(np.isfinite(total).all() and (np.linalg.eigvalsh(total) > 0).all())
+
+    def total(self) -> Root:
+        """By implicit steps from zero that grow tenfold, so that a sum that never ends shows."""
+        X = np.zeros_like(self.cost)
+        for power in range(1, 15):
+            change = self.implicit_step(self.cost + self.apply(X), 10.0**power / self.fastest)
+            X = X + change
+            if _is_small(change, X):
+                break
+        return Root(X, np.abs(change))
+
+
+def _is_small(change: Array, P: Array, tolerance: float = SETTLED) -> bool:
+    sizes = entry_sizes(P)
+    return bool((np.abs(change) <= tolerance * (sizes + 1e-3 * sizes.max())).all())
+
+
+def stationary_root(equation: RiccatiEquation) -> Root:
+    with np.errstate(all="ignore"):
+        root = _from(equation, np.zeros(equation.shape))
+        if root is None:
+            # With a cost that is not convex, the end of a finite horizon can be exploited. A
+            # heavy charge on the final state rules that out, as a stable policy does.
+            costs = max(np.abs(terms.cost).max() for terms in equation.coefficients(0))
+            charge = 1e6 * costs * np.diag([1.0] * (equation.d - 1) + [0.0])
+            root = _from(equation, np.zeros(equation.shape) + charge)
+            note = "Only policies that keep the discounted state bounded are compared."
+            root = root and Root(root.P, root.error, note)
+    lines = equation.problem.model.lines
+    if root is None:
+        raise ModelError(
+            "the value is unbounded: the Riccati equation has no stabilising root",
+            lines.get("horizon"),
+            "the controls must be able to hold every state that costs, against the discount;"
+            " raise the `discount`, or give a finite horizon",
+        )
+    if not _is_small(root.error, root.P, 1e-7):
+        raise ModelError(
+            "the value is unbounded: the running term never dies out, and nothing discounts it",
+            lines.get("horizon"),
+            "add a `discount`, or give a finite horizon",
+        )
+    return root
+
+
+def _from(equation: RiccatiEquation, P: Array) -> Root | None:
+    equations = Equations(
+        lambda _, y: equation.rate(0, y.reshape(P.shape), 0).ravel(),
+        lambda y: entry_sizes(y.reshape(P.shape)).ravel(),
+        lambda _, y: [],
+    )
+    fastest = max(np.abs(t.drift[..., :-1, :]).max(initial=0) for t in equation.coefficients(0))
+    length = 1e-2 / (fastest or 1.0)
+    try:
+        for _ in range(40):
+            before = P
+            P = solve_back(equations, P.ravel(), np.array([0, length]), 1e-6).reshape(P.shape)
+            loop = _ClosedLoop(equation, P)
+            if loop.is_stable():
+                return _improved(equation, loop)
+            quadratic = np.s_[..., :-1, :-1]
+            if length * loop.fastest > 1 and _is_small((P - before)[quadratic], P[quadratic], 1e-4):
+                return _unstabilised(equation, _improved(equation, loop))
+            length *= 3
+    except (Escape, np.linalg.LinAlgError):
+        pass
+    return None
+
+
+def _improved(equation: RiccatiEquation, loop: _ClosedLoop) -> Root | None:
+    """Newton's method, which is policy iteration."""
+    root = loop.total()
+    for _ in range(100):
+        # Where the constant grows for ever the policy still settles, and the caller says why.
+        loop, before = _ClosedLoop(equation, root.P), root.P
+        root = loop.total()
+        endless = not _is_small(root.error, root.P, 1e-7)
+        part = np.s_[..., :-1, :-1] if endless else np.s_[...]
+        if _is_small((root.P - before)[part], root.P[part], 1e-8):
+            if not _is_convex(root.P) and not loop.is_stable(-1e-7):
+                return None
+            return Root(root.P, root.error + np.abs(root.P - before) * 1e-2)
+    return None
+
+
+def _unstabilised(equation: RiccatiEquation, root: Root | None) -> Root | None:
+    if root is None or _ClosedLoop(equation, root.P).is_stable(-1e-7):
+        return root
+    note = "The optimum lets some state grow without bound, since no cost falls on it."
+    return Root(root.P, root.error, note)
+
+
+def _is_convex(P: Array) -> bool:
+    quadratic = P[..., :-1, :-1]
+    return bool((np.linalg.eigvalsh(quadratic) >= -1e-9 * np.abs(quadratic).max(initial=0)).all())

@@ -1,0 +1,172 @@
+"""The public functions. Each command of the command line calls the one of its name."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from dslc.dsl.errors import ModelError
+from dslc.dsl.files import load_model, parse_model
+from dslc.dsl.model import Model
+from dslc.solvers import choice, driver
+from dslc.solvers.interface import Option, Progress, silent
+from dslc.solvers.prepared import written_problem
+from dslc.solvers.solution import Solution, read_points
+
+if TYPE_CHECKING:
+    from dslc.derivation import Derivation
+    from dslc.simulation import Statistics
+    from dslc.solvers.comparison import Comparison
+
+FilePath = str | os.PathLike[str]
+
+_POSITIVE = Option(float, "")
+
+
+def load(path: FilePath, /, **settings: Any) -> Model:
+    """Read a `.oc` file. Each setting replaces a param or a state's start, as `--set` does."""
+    return load_model(Path(path), settings)
+
+
+def parse(text: str, /, **settings: Any) -> Model:
+    """As `load`, from text. Tables are read relative to the working folder."""
+    return parse_model(text, settings)
+
+
+def load_solution(path: FilePath) -> Solution:
+    """Open what `Solution.save` or `dslc solve --out` wrote."""
+    from dslc.solvers import storage
+
+    return storage.load(path)
+
+
+def solve(
+    model: Model | FilePath,
+    solver: str | None = None,
+    *,
+    tol: float = 1e-3,
+    atol: float | None = None,
+    seed: int = 0,
+    check: bool = True,
+    start: tuple[float, ArrayLike] | None = None,
+    warm: Solution | None = None,
+    device: str = "cpu",
+    progress: Progress = silent,
+    **options: Any,
+) -> Solution:
+    """The value and policy, to a relative error of `tol` or an absolute one of `atol`.
+
+    `solver` is auto, oracle, ilqg or grid; by default the model's `solver` line, or else auto.
+    Other keywords are options of that solver. A solve that misses its tolerance or fails a check
+    returns with the status "failed". A wrong model or call raises ModelError.
+    """
+    model = _model(model)
+    if warm is not None and not isinstance(warm, Solution):
+        raise ModelError("`warm` is a Solution", hint="open a saved one with `dslc.load_solution`")
+    job = driver.Job(
+        solver=solver,
+        options=options,
+        **_accuracy(tol, atol, seed, device),
+        check=check,
+        start=None if start is None else _start(model, start),
+        warm=warm,
+        progress=progress,
+    )
+    return driver.solve(model, job)
+
+
+def check(
+    model: Model | FilePath,
+    solver: str | None = None,
+    *,
+    tol: float = 1e-3,
+    atol: float | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = silent,
+    **options: Any,
+) -> Comparison:
+    """Run every solver that applies, against the oracle, each other and the `expect` lines."""
+    from dslc.solvers.comparison import compare
+
+    job = driver.Job(solver, options, **_accuracy(tol, atol, seed, device), progress=progress)
+    return compare(_model(model), job)
+
+
+def derive(model: Model | FilePath) -> Derivation:
+    """The Hamiltonian, first-order conditions, HJB and Riccati equations, and which solvers apply."""
+    from dslc.derivation import derivation
+
+    return derivation(_model(model))
+
+
+def simulate(
+    subject: Model | Solution | FilePath,
+    solver: str | None = None,
+    *,
+    paths: int | None = None,
+    steps: int | None = None,
+    policy: str | Solution | None = None,
+    fail: str | Iterable[str] = (),
+    tol: float = 1e-3,
+    atol: float | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = silent,
+    **options: Any,
+) -> Statistics:
+    """What a policy earns or costs along random paths of the model as written.
+
+    The policy is `policy`: a rule such as "u = -x", or a Solution, even of other parameters. By
+    default it is that of the subject, which is solved first if it is a model with choices to make.
+    `fail="u[2]@0.5"` breaks a control at that time on every path.
+    """
+    from dslc import simulation
+
+    job = driver.Job(
+        solver, options, **_accuracy(tol, atol, seed, device), check=False, progress=progress
+    )
+    if not isinstance(subject, Model | Solution):
+        subject = open_subject(subject)
+    counts = choice.checked_options(
+        "simulate", simulation.OPTIONS, {"paths": paths, "steps": steps}
+    )
+    failures = [fail] if isinstance(fail, str) else list(fail)
+    return simulation.statistics(subject, policy, failures, job, **counts)
+
+
+def open_subject(path: FilePath) -> Model | Solution:
+    return load_solution(path) if Path(path).suffix.lower() == ".npz" else load(path)
+
+
+def _model(model: Model | FilePath) -> Model:
+    if not isinstance(model, Model | str | os.PathLike):
+        raise ModelError("a model comes from `dslc.load` or `dslc.parse`")
+    return model if isinstance(model, Model) else load(model)
+
+
+def _accuracy(tol: float, atol: float | None, seed: int, device: str) -> dict[str, Any]:
+    if device != "cpu":
+        raise ModelError(f"no solver runs on the device `{device}` yet", hint="use cpu")
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**62:
+        raise ModelError(f"a seed is a whole number from 0 to 2^62, not `{seed}`")
+    return {
+        "tol": 0.0 if tol == 0 and atol else choice.checked("tol", _POSITIVE, tol),
+        "atol": atol and choice.checked("atol", _POSITIVE, atol),
+        "seed": int(seed),
+    }
+
+
+def _start(model: Model, start: tuple[float, ArrayLike]) -> tuple[float, Any]:
+    problem = written_problem(model)
+    if not isinstance(start, tuple | list) or len(start) != 2:
+        raise ModelError("`start` is a pair: (t, x)")
+    times, states, _ = read_points(problem, *start)
+    if len(states) != 1 or times[0] >= problem.end:
+        raise ModelError("`start` is one state, at one time before the horizon")
+    return float(times[0]), states[0].copy()

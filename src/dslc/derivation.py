@@ -1,0 +1,53 @@
+"""What `derive` returns: the compiler's mathematics, and which solvers apply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dslc.compiler.derivation import Section, as_dict, as_latex, as_text, derive
+from dslc.dsl.model import Model
+from dslc.solvers import choice
+from dslc.solvers.oracle import find_oracle
+from dslc.solvers.prepared import prepare
+
+
+@dataclass(frozen=True)
+class Derivation:
+    sections: tuple[Section, ...]
+    solvers: Mapping[str, str | None]  # why each does not apply; None where it does
+
+    @property
+    def text(self) -> str:
+        return as_text(self.sections)
+
+    @property
+    def latex(self) -> str:
+        """A whole document."""
+        return as_latex(self.sections)
+
+    def to_dict(self) -> dict[str, Any]:
+        solvers = {name: {"applies": not why, "reason": why} for name, why in self.solvers.items()}
+        return {**as_dict(self.sections), "solvers": solvers}
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def derivation(model: Model) -> Derivation:
+    reduction = prepare(model)
+    problem = reduction.problem
+    refusals = {name: why and why.message for name, why in choice.refusals(problem).items()}
+    oracle = find_oracle(problem)
+    sentences = [
+        f"{name} does not apply: {why}."
+        if why
+        else f"{name} applies{f': {oracle.name}' * (name == 'oracle') if oracle else ''}."
+        for name, why in refusals.items()
+    ]
+    for solver, reason in choice.preferred(problem):
+        sentences.append(f"auto takes {solver.name}, because {reason}.")
+        break
+    solvers = Section("solvers", "Solvers", tuple(sentences))
+    return Derivation((*derive(reduction.written, reduction), solvers), refusals)
