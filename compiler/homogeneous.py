@@ -8,7 +8,7 @@ V = a(t) x^p + b(t), or a(t) log x + b(t).
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import NUMPY, Array
 from dslc.dsl.degree import degree, degrees, depends
-from dslc.dsl.evaluate import evaluate, lower, split_inputs
+from dslc.dsl.evaluate import evaluate, lower, split_inputs, substitute
 from dslc.dsl.nodes import Node
 
 _FEATURES = {
@@ -34,6 +34,9 @@ class Scaling:
     amounts: Array  # 1 for each control that scales with wealth, 0 for a share
     utilities: tuple[Node, ...]  # the terms of the running cost that hold a control
     lets_debt_be_free: bool
+    scaled: Problem  # without the payments' constant terms, which would swamp the rest
+    running_offset: Node
+    terminal_offset: Node
 
 
 def wealth_scaling(problem: Problem) -> Scaling | str:
@@ -61,9 +64,8 @@ def _scaling(problem: Problem) -> Scaling | str:
         return "the dynamics do not scale with wealth"
     if not all(orders.is_(bound, amounts[:, None]) for bound in (problem.lower, problem.upper)):
         return "the bounds do not scale with wealth"
-    running, terminal = (
-        [(f, term) for f, term in additive_terms(node, x, u) if depends(f * term, x, u)]
-        for node in (problem.running, problem.terminal)
+    (running, running_offset), (terminal, terminal_offset) = (
+        _apart(node, x, u) for node in (problem.running, problem.terminal)
     )
     powers = {orders.utility_power(term) for _, term in running + terminal}
     if len(powers) != 1 or not (power := powers.pop()) < 1:
@@ -71,7 +73,18 @@ def _scaling(problem: Problem) -> Scaling | str:
     # An end that has no value for a debt forbids one as a constraint does.
     forbids_debt = bool(margins) or (bool(terminal) and (power == 0 or power % 1 != 0))
     utilities = tuple(f * term for f, term in running if depends(term, u))
-    return Scaling(power, amounts, utilities, not forbids_debt and _can_borrow(problem, amounts))
+    is_free = not forbids_debt and _can_borrow(problem, amounts)
+    wholes = [nodes.total(f * term for f, term in terms) for terms in (running, terminal)]
+    scaled = replace(problem, running=wholes[0], terminal=wholes[1])
+    return Scaling(power, amounts, utilities, is_free, scaled, running_offset, terminal_offset)
+
+
+def _apart(payment: Node, x: Node, u: Node) -> tuple[list[tuple[Node, Node]], Node]:
+    """The factors and terms that hold wealth or a control, and the sum of the others."""
+    terms = additive_terms(payment, x, u)
+    varying = [(f, term) for f, term in terms if depends(f * term, x, u)]
+    rest = nodes.total(f * term for f, term in terms if (f, term) not in varying)
+    return varying, substitute([rest], {x: 1.0, u: 1.0})[0]
 
 
 def _can_borrow(problem: Problem, amounts: Array) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from dslc.dsl.arrays import Arrays
+from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import lower, split_inputs
 from dslc.dsl.nodes import Node
 
@@ -45,6 +46,15 @@ class Tensors(Arrays):
     def _chol(self, a: Any) -> Any:
         factor, failed = torch.linalg.cholesky_ex(a)
         return torch.where(failed[..., None, None] == 0, factor, torch.nan)
+
+
+def check_device(device: str) -> None:
+    """`cpu:0` is torch on the CPU, which runs the same code as a GPU does."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device).cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError):
+        hint = "use cpu, or cuda where torch sees a GPU"
+        raise ModelError(f"torch has no device `{device}` here", hint=hint) from None
 
 
 def torch_function(

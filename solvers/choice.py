@@ -17,13 +17,10 @@ _NOT_BUILT = ("dare", "path-integral", "mppi")
 
 
 def solver_named(name: str) -> Solver:
-    if name in _NOT_BUILT:
-        hint = f"the solvers are {', '.join(NAMES)}"
-        raise ModelError(f"the solver `{name}` is not available yet", hint=hint)
-    if name not in NAMES:
+    if name not in (*NAMES, *_NOT_BUILT):
         hint = closest(str(name), ("auto", *NAMES)) or f"the solvers are auto, {', '.join(NAMES)}"
         raise ModelError(f"there is no solver `{name}`", hint=hint)
-    solver: Solver = importlib.import_module(f"dslc.solvers.{name}").SOLVER
+    solver: Solver = importlib.import_module(f"dslc.solvers.{name.replace('-', '_')}").SOLVER
     return solver
 
 
@@ -85,6 +82,10 @@ def checked_options(
 
 
 def checked(name: str, option: Option, value: Any) -> Any:
+    if option.kind == "function":
+        if not callable(value):
+            raise ModelError(f"`{name}` is a function, so it can be given only from Python")
+        return value
     if isinstance(option.kind, tuple):
         if str(value).lower() not in option.kind:
             raise ModelError(f"`{name}` is one of {', '.join(option.kind)}, not `{value}`")

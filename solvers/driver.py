@@ -34,6 +34,7 @@ class Job:
     warm: Solution | None = None
     budget: float | None = None
     progress: Progress = silent
+    device: str = "cpu"
 
 
 def solve(model: Model, job: Job) -> Solution:
@@ -74,6 +75,8 @@ class _Run:
 
     def by(self, solver: Solver, reason: str) -> Solution:
         options = choice.checked_options(solver.name, solver.options, self._options(solver.name))
+        if self.job.device != "cpu" and not solver.uses_devices:
+            raise ModelError(f"`{solver.name}` runs on the cpu only", hint="leave out --device")
         # First, so that an unbounded problem is refused whichever solver was asked for.
         reference = self._oracle() if self.job.check and solver.name != "oracle" else None
         began = time.perf_counter()
@@ -95,7 +98,14 @@ class _Run:
             self.reduction, job.warm.policy_for(self.reduction.written)
         )
         request = Request(
-            tolerance.allowed_reduced, options, job.seed, job.check, warm, budget, job.progress
+            tolerance.allowed_reduced,
+            options,
+            job.seed,
+            job.check,
+            warm,
+            budget,
+            job.progress,
+            job.device,
         )
         result = tolerance.restored_result(solver.run(self.problem, request))
         if result.policy is not None:

@@ -41,9 +41,9 @@ class Check:
 
 @dataclass(frozen=True)
 class Option:
-    """A positive whole number, a positive real number, or one of some words."""
+    """A positive whole number, a positive real number, one of some words, or a function."""
 
-    kind: type[int] | type[float] | tuple[str, ...]
+    kind: type[int] | type[float] | tuple[str, ...] | Literal["function"]
     help: str
     most: float = float("inf")
 
@@ -59,6 +59,7 @@ class Request:
     warm: Policy | None = None  # in the terms of this problem
     budget: float | None = None  # seconds after which to give up refining and return the best yet
     progress: Progress = silent
+    device: str = "cpu"  # or a torch device, for a solver that declares `uses_devices`
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,3 +91,4 @@ class Solver:
     options: Mapping[str, Option]
     refusal: Callable[[Problem], str | None]  # any further reason that it does not apply
     run: Callable[[Problem, Request], Result]
+    uses_devices: bool = False

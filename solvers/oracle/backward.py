@@ -30,7 +30,7 @@ class Escape(Exception):
     """The solution does not exist before this time."""
 
     def __init__(self, time: float) -> None:
-        self.time = time
+        self.time = float(time)
 
 
 @dataclass(frozen=True)

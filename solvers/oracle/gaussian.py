@@ -9,10 +9,10 @@ import numpy as np
 
 from dslc.dsl.arrays import Array
 
-SCAN_POINTS = {0: 1, 1: 4001, 2: 201, 3: 41}  # along each axis, by the number of axes
+SCAN_POINTS = {1: 4001, 2: 201, 3: 41}  # along each axis, by the number of axes
 MOST_POINTS = 4_500_000
 CHUNK = 100_000
-NEGLIGIBLE = 45.0  # in the logarithm of the integrand, below its peak
+NEGLIGIBLE = 32.0  # in the logarithm of the integrand, below its peak
 
 Function = Callable[[Array], Array]
 
@@ -31,7 +31,9 @@ def tilted_gaussian(
     variances, axes = np.linalg.eigh(covariance)
     if variances.min() <= 1e-13 * variances.max():
         return None
-    root = axes * np.sqrt(variances)
+    # Turned, so that no kink runs along the lattice, where its errors would all add up.
+    turn = np.linalg.qr(np.random.default_rng(1).normal(size=covariance.shape))[0]
+    root = axes * np.sqrt(variances) @ turn
 
     def at(scores: Array) -> Array:
         chunks = np.array_split(scores, len(scores) // CHUNK + 1)

@@ -2,8 +2,8 @@
 
     V = a(t) f(x/x0) + b(t),      f(r) = r^p or log r,      amounts = (x/x0) v(t),  shares = v(t)
 
-v minimises the Hamiltonian at the starting wealth x0, which is convex. The Hamiltonian at two
-wealths then gives the rates of a and b. The unknown is y = |a|^(1/(1 - p)), which stays smooth
+v minimises the Hamiltonian at the starting wealth x0, which is convex. The Hamiltonian has the form
+of V, and so gives the rates of a and b. The unknown is y = |a|^(1/(1 - p)), which stays smooth
 even where there is no bequest.
 """
 
@@ -18,6 +18,7 @@ from dslc.compiler.problem import Problem
 from dslc.compiler.program import Program
 from dslc.compiler.soundness import start_bounds
 from dslc.compiler.timing import breakpoints, varies_in_time
+from dslc.compiler.undefined import point
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient, jacobian
@@ -92,25 +93,28 @@ class _Merton:
         )
         x, u, a = problem.x, problem.u, nodes.symbol("a")
         solvent = nodes.where(apply("lt", 0, x), a * self.shape, np.nan)
-        H = hamiltonian(problem, {problem.mode: solvent})
+        H = hamiltonian(scaling.scaled, {problem.mode: solvent})
         slope = gradient(H, u)
-        (doubled,) = substitute([H], {x: 2 * x, u: u * 2**scaling.amounts})
-        roots = [H, doubled, slope, jacobian(slope, u), problem.lower, problem.upper]
+        parts = self.split(H, scaling.running_offset)
+        roots = [H, parts, slope, jacobian(slope, u), problem.lower, problem.upper]
         program = Program([TIME, a, u], substitute(roots, {x: wealth}))
         self.time, self.a, self.v = np.zeros(1), np.zeros(1), _inside(problem, scaling)
         self.found = [np.zeros(root.size) for root in roots]
         given = [self.time, self.a, self.v, *program.extras()]
         self.evaluate = program.kernel().bind((1,), given, self.found, program.table)
 
-    def split(self, at_one: float, at_two: float) -> Array:
-        """(a, b) of a f(r) + b, from its values at r = 1 and r = 2."""
-        a = (at_two - at_one) / (2**self.power - 1 if self.power else np.log(2))
-        return np.array([a, at_one - a if self.power else at_one])
+    def split(self, node: Node, offset: Node) -> Node:
+        """(a, b) with node + offset = a f(r) + b, where r = 1 at the node's own wealth."""
+        if self.power:
+            return nodes.stack([node, offset])
+        x, u = self.problem.x, self.problem.u
+        (doubled,) = substitute([node], {x: 2 * x, u: u * 2**self.scaling.amounts})
+        return nodes.stack([(doubled - node) / np.log(2), node + offset])
 
     def best(self, time: float, y: float) -> Array:
         """Projected Newton steps from the last answer. Gives the (a, b) of the Hamiltonian."""
         self.time[0], self.a[0] = time, self.sign * np.float64(y) ** (1 - self.power)
-        H, doubled, slope, curvature, low, high = self.found
+        _, parts, slope, curvature, low, high = self.found
         resolution = 1e-15 * self.problem.start[0] ** self.scaling.amounts
         self.evaluate()
         self.v[:] = np.clip(self.v, low, high)
@@ -124,7 +128,7 @@ class _Merton:
             scaled = matrix / size / size[:, None] + 1e-14 * np.eye(len(size))
             step[free] = np.linalg.solve(scaled, -slope[free] / size) / size
             if (np.abs(step) <= 1e-11 * np.abs(self.v) + resolution).all():
-                return self.split(H[0], doubled[0])
+                return parts.copy()
             self._search(step)
         self.v[:] = _inside(self.problem, self.scaling)
         return np.full(2, np.nan)
@@ -158,9 +162,8 @@ class _Merton:
 
     def last(self) -> Array:
         problem = self.problem
-        wealths = problem.start[0] * np.array([1.0, 2.0]).reshape(2, 1, 1)
-        inputs = {TIME: np.full((1, 1), problem.end), problem.x: wealths}
-        a, b = self.split(*evaluate([problem.terminal], inputs)[0].ravel())
+        final = self.split(self.scaling.scaled.terminal, self.scaling.terminal_offset)
+        a, b = evaluate([final], point(problem, problem.end, problem.start, self.v))[0].ravel()
         if a:
             return np.array([abs(a) ** (1 / (1 - self.power)), b])
         # With no bequest, start a moment early, with the y of spending everything in that moment.
