@@ -1,0 +1,122 @@
+"""Compiles a closed loop's step, once for each scheme, and knows what a step costs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dslc.compiler.native import Kernel, Role
+from dslc.compiler.problem import Problem
+from dslc.compiler.program import Program
+from dslc.dsl import nodes
+from dslc.dsl.arrays import ARITHMETIC, CONDITIONS, FUNCTIONS, Array
+from dslc.dsl.evaluate import evaluate
+from dslc.dsl.nodes import TIME, Node, as_matrix
+from dslc.solvers.policy import Policy
+from dslc.solvers.simulation.limits import find_limits
+from dslc.solvers.simulation.loop import Forced, close
+from dslc.solvers.simulation.step import Scheme, Step
+from dslc.solvers.simulation.symbols import MODE, ROUND, SCHEDULED
+
+MOST_REMEMBERED = 8  # engines for one problem
+# Seconds, on a core of today. They only share out `work`, so they need not be exact.
+OPERATION, SCALAR_OPERATION, DRAW, OVERHEAD, SCHEDULING = 3e-11, 4e-10, 7e-10, 4e-10, 4e-9
+
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    program: Program
+    kernel: Kernel
+
+
+class Engine:
+    """Holds no buffer and nothing that depends on the start, so that runs can share it."""
+
+    def __init__(self, step: Step) -> None:
+        self.step, self.loop, self.scheme = step, step.loop, step.scheme
+        self.rows = step.path.rows()
+        column = step.path.column()
+        self.size = column.size
+        self.draws_inside = not (self.scheme.coupled or step.chances)
+        draws: list[Role] = ["normal", "uniform"] if self.draws_inside else ["varying"] * 2
+        inputs = [column, ROUND, step.normals, step.uniforms]
+        self.advance = self._compiled(
+            inputs, step.advanced().column(), ["varying", "shared", *draws]
+        )
+        self.finish = self._compiled([column], step.finished().column(), ["varying"])
+
+    def _compiled(self, inputs: list[Node], output: Node, roles: list[Role]) -> Compiled:
+        program = Program(inputs, [output], SCHEDULED)
+        return Compiled(program, program.kernel(None if self.scheme.runge_kutta else roles))
+
+    @cached_property
+    def round_seconds(self) -> float:
+        """What one round of one path costs."""
+        program = self.advance.program
+        order = nodes.walk(program.outputs, program.is_hoisted)
+        operations = sum(_operations(node) for node in order if not program.is_hoisted(node))
+        if self.scheme.runge_kutta:
+            return SCALAR_OPERATION * operations
+        return OVERHEAD + OPERATION * operations + DRAW * self.step.normals.size / 2
+
+    @cached_property
+    def row_seconds(self) -> float:
+        """What NumPy takes to schedule one step."""
+        return SCHEDULING * sum(
+            node.size for node in nodes.walk(self.advance.program.timed, _fixed)
+        )
+
+    def values(self, roots: list[Node], time: float, state: Array) -> list[Array]:
+        """Expressions of the closed loop at one point, before any failure."""
+        return evaluate(roots, self.point(time, state, 0.0))
+
+    def point(self, time: float, state: Array, mode: float) -> dict[Node, Array]:
+        x = self.loop.system.x
+        return {TIME: as_matrix(time), x: as_matrix(state), MODE: as_matrix(mode)}
+
+    def starting_rates(self, problem: Problem) -> Array:
+        """Of the chances that can happen at the start."""
+        rates = nodes.stack(chance.rate for chance in self.step.chances)
+        found = self.values([rates], problem.start_time, problem.start)[0].ravel()
+        return found[np.isfinite(found) & (found > 0)]
+
+
+def _fixed(node: Node) -> bool:
+    return not node.symbols
+
+
+def _operations(node: Node) -> int:
+    if node.op == "matmul":
+        sparse = [np.count_nonzero(a.value) / a.size for a in node.args if a.value is not None]
+        return int(node.size * node.args[0].shape[1] * min(sparse, default=1))
+    if node.op in ("lookup", "locate"):
+        return node.size * (25 if node.op == "lookup" else 200)
+    if node.op in FUNCTIONS or node.op == "div":
+        return node.size * (1 if node.op in ("abs", "sign", "floor") else 15)
+    return node.size * 2 if node.op in (*ARITHMETIC, *CONDITIONS, "where", "min", "max") else 0
+
+
+def engine_for(problem: Problem, policy: Policy, scheme: Scheme, forced: Forced = ()) -> Engine:
+    """The hedge is left out of the scheme if the policy has no value."""
+    forced = [(failure, max(time, problem.start_time)) for failure, time in forced]
+    feedbacks = [
+        (mode, f.control, f.value, f.gradient, *f.decisions.items())
+        for mode, f in policy.modes.items()
+    ]
+    key = (scheme, *feedbacks, *forced)
+    kept: dict[Hashable, Engine] = problem.remember("simulation engines", dict)
+    with _lock:
+        if key not in kept:
+            loop = close(problem, policy, forced)
+            if loop.value is None:
+                scheme = replace(scheme, hedged=False)
+            kept[key] = Engine(Step(loop, find_limits(problem, loop.system), scheme))
+            if len(kept) > MOST_REMEMBERED:
+                del kept[next(iter(kept))]
+        return kept[key]

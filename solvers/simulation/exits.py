@@ -1,0 +1,97 @@
+"""Whether, when and where a condition first holds between the two ends of a step.
+
+A comparison whose margin is a before the step and b after it, with variance v over the step, has
+been met on the way with the Brownian bridge's chance exp(-2ab/v).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dslc.dsl import nodes
+from dslc.dsl.calculus import gradient
+from dslc.dsl.evaluate import substitute
+from dslc.dsl.nodes import TIME, Node, apply, where
+from dslc.solvers.simulation.symbols import ARRIVAL, STEP, is_finite, ratio
+
+BEYOND = 1e-9  # an exit lands this share of a step past the boundary, where its condition holds
+
+
+@dataclass(frozen=True, eq=False)
+class Crossing:
+    chance: Node
+    share: Node  # of the step, that has passed by then
+    state: Node
+
+    def unless(self, condition: Node, other: Crossing, chance: Node) -> Crossing:
+        share = where(condition, other.share, self.share)
+        return Crossing(chance, share, where(condition, other.state, self.state))
+
+
+@dataclass(frozen=True, eq=False)
+class Bridge:
+    x: Node  # the symbols of the state
+    start: Node
+    end: Node
+    noise: Node  # the diffusion matrix, held over the step
+
+    def crossing(self, condition: Node, negated: bool = False) -> Crossing:
+        condition = nodes.unnamed(condition)
+        op, args = condition.op, condition.args
+        if op == "not":
+            return self.crossing(args[0], not negated)
+        if op in ("lt", "le"):
+            smaller, larger = reversed(args) if negated else args
+            return self._comparison(smaller - larger, strict=(op == "lt") != negated)
+        if op in ("and", "or"):
+            first, second = (self.crossing(part, negated) for part in args)
+            return (_all if (op == "and") != negated else _any)(first, second)
+        a, b = args if op in ("eq", "ne") else (condition, nodes.zeros())
+        equal = apply("and", apply("le", a, b), apply("le", b, a))
+        return self.crossing(equal, negated == (op == "eq"))
+
+    def _comparison(self, margin: Node, strict: bool) -> Crossing:
+        """The comparison holds where the margin is negative, or zero unless it is strict."""
+        x, normal = self.x, gradient(margin, self.x)
+        before, facing = substitute([margin, normal], {x: self.start})
+        (after,) = substitute([margin], {x: self.end, TIME: ARRIVAL})
+        held, holds = (apply("lt" if strict else "le", end, 0) for end in (before, after))
+        variance = STEP * apply("sum", (facing.T @ self.noise) ** 2)
+        between = where(apply("lt", 0, variance), apply("exp", -2 * before * after / variance), 0)
+        between = where(is_finite(between), between, 0)
+        share = where(held, 0, ratio(before * (1 + BEYOND), before + apply("abs", after)))
+        share = where(is_finite(share), share, 1)
+
+        # The noise that carries a path to the boundary moves it along the covariance.
+        state = self.start + share * (self.end - self.start)
+        left, facing = substitute([margin, normal], {x: state, TIME: TIME + share * STEP})
+        loading = self.noise.T @ facing
+        distance = ratio(left + BEYOND * before, nodes.dot(loading, loading))
+        state = where(holds, state, state - distance * (self.noise @ loading))
+        return Crossing(where(apply("or", held, holds), 1, between), share, state)
+
+
+def _all(first: Crossing, second: Crossing) -> Crossing:
+    chance = apply("min", first.chance, second.chance)
+    return first.unless(apply("lt", first.share, second.share), second, chance)
+
+
+def _any(first: Crossing, second: Crossing) -> Crossing:
+    chance = 1 - (1 - first.chance) * (1 - second.chance)
+    return first.unless(precedes(second, first), second, chance)
+
+
+def precedes(first: Crossing, second: Crossing) -> Node:
+    """The likelier, or the earlier of two that are as likely."""
+    tied = apply("eq", first.chance, second.chance)
+    earlier = apply("lt", first.share, second.share)
+    return where(tied, earlier, apply("lt", second.chance, first.chance))
+
+
+def compared(condition: Node) -> list[Node]:
+    """The numbers that a condition compares; it would read an undefined one as false."""
+    condition = nodes.unnamed(condition)
+    if condition.op in ("and", "or", "not"):
+        return [side for part in condition.args for side in compared(part)]
+    sides = condition.args if condition.op in ("lt", "le", "eq", "ne") else [condition]
+    return [side for side in sides if side.value is None]

@@ -1,0 +1,127 @@
+"""Says why paths have no cost, and whether a shorter step could be the cure."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dslc.compiler import laws
+from dslc.compiler.undefined import undefined
+from dslc.dsl.arrays import Array
+from dslc.dsl.calculus import jacobian
+from dslc.dsl.errors import Diagnostic
+from dslc.dsl.evaluate import evaluate, substitute
+from dslc.dsl.nodes import Node
+from dslc.solvers.simulation.batch import Batch, Course
+from dslc.solvers.simulation.exits import compared
+from dslc.solvers.simulation.mesh import halved
+from dslc.solvers.simulation.tally import Tally
+
+HUGE = 1e100
+BREACH = 2e-3  # of a limit's room, the depth that counts as breaking it
+AGREEMENT = 0.35  # depths at different steps that agree this well are no overshoot
+
+Point = dict[Node, Array]
+
+
+@dataclass(frozen=True)
+class Fault:
+    message: str
+    unstable: bool = False  # the step is too long for the dynamics there
+
+
+def undefined_cost(course: Course, tally: Tally) -> Fault:
+    """Replays the first path that met a fault."""
+    if tally.first_fault is None:
+        return Fault(f"the simulation is unstable even with {course.steps:,} steps", unstable=True)
+    fine = replace(course, mesh=halved(course.mesh, course.levels - 1), levels=1)
+    recent, at_end = _last_moments(fine, tally.first_fault)
+    points = [point for _, point in recent]
+    step = recent[-1 if at_end else -2][0]
+    cause = next(_causes(course, points[-1:] if at_end else points[-2:], at_end), None)
+    share = _percentage(tally.faults[-1] / tally.count)
+    circumstances = f"on {share} of paths (on one of them at t = {fine.mesh[step]:.4g})"
+    length = np.diff(fine.mesh)[max(step - 1, 0) : step + 1].max(initial=0)
+    return Fault(
+        _sentence(cause or Diagnostic("the state or the cost overflows"), circumstances),
+        unstable=_stiffness(course, points) * length > 0.5,
+    )
+
+
+def breach(course: Course, tally: Tally) -> Fault | None:
+    """The first limit that paths overstep by more than the time step explains."""
+    for i, limit in enumerate(course.engine.step.limits):
+        depth, room, drift = (tally.gauges[name] for name in ("depth", "room", "drift"))
+        deep = depth.highest[i] > BREACH * room.mean[i] + 1e-12
+        if deep and drift.mean[i] <= AGREEMENT * depth.mean[i]:
+            extent = f"along paths (the limit is overstepped by up to {depth.highest[i]:.3g})"
+            return Fault(_sentence(limit.breach, extent))
+    return None
+
+
+def _percentage(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _sentence(cause: Diagnostic, circumstances: str) -> str:
+    place = f"line {cause.span.line}: " if cause.span else ""
+    return f"{place}{cause.message}, {circumstances}"
+
+
+def _last_moments(course: Course, path: int) -> tuple[list[tuple[int, Point]], bool]:
+    """The path's steps and points up to just after its fault, and whether that is at the end."""
+    engine, lane = course.engine, path % 64
+    batch = Batch(course, 1 if engine.scheme.runge_kutta else 64, stride=1)
+    recent: deque[tuple[int, Array]] = deque(maxlen=4)
+    watched, at_end = slice(engine.rows["paid"].stop), True
+    for step in batch.walk(path - lane):
+        recent.append((step, batch.state[0, :, lane].copy()))
+        if not np.isfinite(recent[-1][1][watched]).all():
+            at_end = False
+            break
+    if at_end:
+        batch.finish()
+        recent.append((len(course.mesh) - 1, batch.state[0, :, lane].copy()))
+
+    def point(step: int, column: Array) -> Point:
+        time, mode = course.mesh[step], column[engine.rows["mode"]].sum()
+        (state,) = engine.values([engine.step.inside], time, column[engine.rows["x"]])
+        return engine.point(time, state, mode)
+
+    return [(step, point(step, column)) for step, column in recent], at_end
+
+
+def _causes(course: Course, points: list[Point], at_end: bool) -> Iterator[Diagnostic]:
+    system, chances = course.engine.loop.system, course.engine.step.chances
+    roots = [system.terminal] if at_end else [system.drift, system.diffusion, system.running]
+    roots += [side for s in system.stops if s.trigger is not None for side in compared(s.trigger)]
+    roots += [chance.rate for chance in chances]
+    payments = [rule.cost for rule in (*system.stops, *system.failures, *system.constraints)]
+    for chance in chances:
+        for _, size in laws.outcomes(chance.size, np.inf):
+            payments += substitute([chance.shift, chance.cost], size)
+    points = [point for point in points if np.abs(point[system.x]).max() < HUGE]
+    for point in points:
+        if not at_end and not np.isfinite(evaluate([system.applied], point)[0]).all():
+            yield Diagnostic("the policy's control has no value")
+        if cause := undefined(system, roots, point):
+            yield cause
+        for chance in chances:
+            if evaluate([chance.rate], point)[0].item() < 0:
+                yield Diagnostic(f"the rate in `{chance.span.text}` is negative", chance.span)
+    yield from filter(None, (undefined(system, payments, point) for point in reversed(points)))
+
+
+def _stiffness(course: Course, points: list[Point]) -> float:
+    """The fastest rate at which the closed loop decays or turns, at any of the points."""
+    system, fastest = course.engine.loop.system, 0.0
+    slopes = jacobian(system.drift, system.x)
+    for point in points:
+        (matrix,) = evaluate([slopes], point)
+        if np.isfinite(matrix).all():
+            rates = np.linalg.eigvals(matrix)
+            fastest = max(fastest, np.abs(rates[rates.real <= 0.1 * np.abs(rates)]).max(initial=0))
+    return float(fastest)
