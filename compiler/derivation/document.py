@@ -1,0 +1,129 @@
+"""Sections of sentences and equations, and the three forms in which they are written out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dslc.compiler.derivation import printing
+from dslc.compiler.derivation.algebra import Expr, op
+from dslc.compiler.derivation.typography import fold_formula, fold_prose, latex_prose
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage{amsmath}
+\setlength{\oddsidemargin}{0pt}
+\setlength{\textwidth}{6.5in}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\sloppy
+% A character that the standard fonts lack. Under XeLaTeX or LuaLaTeX, redefine it as \symbol{"#1}.
+\newcommand{\unicodechar}[1]{\mbox{\upshape\scriptsize[U+#1]}}
+% A displayed formula that breaks across lines by itself.
+\newenvironment{formula}{\begin{quote}\raggedright\hangindent2em\lineskiplimit3pt\lineskip4pt
+  \relpenalty9999$\displaystyle}{$\end{quote}}
+\begin{document}"""
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """Prose, with SymPy expressions among its `parts`."""
+
+    parts: tuple[str | Expr, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(p if isinstance(p, str) else printing.text(p) for p in self.parts)
+
+    @property
+    def latex(self) -> str:
+        return "".join(
+            latex_prose(p) if isinstance(p, str) else f"${printing.latex(p)}$" for p in self.parts
+        )
+
+
+@dataclass(frozen=True)
+class Equation:
+    """`left relation right`, and then a remark such as "for t < 1"."""
+
+    left: Expr
+    right: Expr
+    relation: str = "eq"  # or le, ge, lt, gt, in
+    remark: Sentence | None = None
+
+    @property
+    def parts(self) -> tuple[str | Expr, ...]:
+        return (self.left, self.right, *(self.remark.parts if self.remark else ()))
+
+    @property
+    def text(self) -> str:
+        formula = printing.text(op(self.relation, self.left, self.right))
+        return f"{formula}   {self.remark.text}" if self.remark else formula
+
+    @property
+    def latex(self) -> str:
+        formula = printing.latex(op(self.relation, self.left, self.right))
+        return (
+            rf"{formula}\allowbreak\qquad\text{{{self.remark.latex}}}" if self.remark else formula
+        )
+
+
+Entry = Sentence | Equation
+
+
+def say(*parts: str | Expr) -> Sentence:
+    return Sentence(parts)
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    title: str
+    entries: tuple[Entry, ...]
+
+    @classmethod
+    def of_sentences(cls, key: str, title: str, sentences: Iterable[str]) -> Section:
+        return cls(key, title, tuple(map(say, sentences)))
+
+    @property
+    def equations(self) -> list[Equation]:
+        return [entry for entry in self.entries if isinstance(entry, Equation)]
+
+
+def as_text(sections: Iterable[Section]) -> str:
+    return "\n\n".join("\n".join(_text_lines(section)) for section in sections) + "\n"
+
+
+def _text_lines(section: Section) -> Iterator[str]:
+    yield from (section.title, "-" * len(section.title))
+    for entry in section.entries:
+        is_formula = isinstance(entry, Equation)
+        yield from fold_formula(entry.text, "    ") if is_formula else fold_prose(entry.text, "")
+
+
+def as_latex(sections: Iterable[Section]) -> str:
+    """A whole document, which needs only pdflatex and amsmath."""
+    lines = [_PREAMBLE]
+    for section in sections:
+        lines.append(f"\n\\section*{{{latex_prose(section.title)}}}")
+        lines += [
+            f"\\begin{{formula}}{entry.latex}\\end{{formula}}"
+            if isinstance(entry, Equation)
+            else f"\n{entry.latex}"
+            for entry in section.entries
+        ]
+    return "\n".join([*lines, r"\end{document}", ""])
+
+
+def as_dict(sections: Iterable[Section]) -> dict[str, Any]:
+    """By key, in order."""
+    return {
+        section.key: {
+            "title": section.title,
+            "entries": [
+                {"kind": type(entry).__name__.lower(), "text": entry.text, "latex": entry.latex}
+                for entry in section.entries
+            ],
+        }
+        for section in sections
+    }
