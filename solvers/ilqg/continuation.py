@@ -1,0 +1,67 @@
+"""Minimises a discrete problem that Newton's method cannot take at once, through easier ones.
+
+Kinks start wide and sharpen until they no longer change the cost. Where a slope is infinite on a
+bound, as for sqrt(u), the bounds start inside and move out.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dslc.dsl.arrays import Array
+from dslc.dsl.evaluate import evaluate
+from dslc.solvers.ilqg.descent import Descent, Goal, descend
+from dslc.solvers.ilqg.discrete import Discrete
+
+_INSETS = (1e-3, 1e-5, 1e-8, 1e-11, 1e-14)  # of each control's range
+# Of each kink's range. The first comes twice, since that range is a guess until then.
+_WIDTHS = (0.1, 0.1, *np.geomspace(0.03, 1e-9, 12))
+_NOISY_WIDTHS = (0.1, 0.1)  # noise rounds a kink off anyway
+_BIAS = 1e-6  # of the cost's size: the rounding that is let stay, at the least
+
+
+def minimise(discrete: Discrete, goal: Goal, slack: float = 0.0) -> Descent:
+    """From the last trial. `slack` is how much the rounding of kinks may change the cost."""
+    if not len(discrete.widths):
+        return _descend_inside(discrete, goal)
+    ranges, iterations = np.ones(len(discrete.widths)), 0
+    for share in _NOISY_WIDTHS if discrete.plant.is_noisy else _WIDTHS:
+        ranges = _kink_ranges(discrete, ranges)
+        discrete.accept()
+        discrete.widths[:] = share * ranges
+        if not math.isfinite(discrete.roll(0.0)):
+            discrete.widths[:] = 0.0
+            discrete.roll(0.0)
+        found = _descend_inside(discrete, goal)
+        iterations += found.iterations
+        discrete.widths[:] = 0.0
+        bias = discrete.roll(0.0) - float(discrete.step_costs().sum() + discrete.final_cost)
+        is_sharp = share < _WIDTHS[0] and abs(bias) <= max(_BIAS * found.size, slack)
+        if is_sharp or found.ending in ("undefined", "unbounded"):
+            break
+    discrete.accept()
+    gap = found.gap + (0.0 if discrete.plant.is_noisy else abs(bias))
+    return found._replace(cost=found.cost + bias, gap=gap, iterations=iterations)
+
+
+def _kink_ranges(discrete: Discrete, otherwise: Array) -> Array:
+    sizes = np.abs(evaluate([discrete.plant.kinks], discrete.trial_inputs())[0][..., 0])
+    largest = np.where(sizes < np.inf, sizes, 0.0).max(axis=0)
+    return np.where(largest > 0, largest, otherwise)
+
+
+def _descend_inside(discrete: Discrete, goal: Goal) -> Descent:
+    found = descend(discrete, goal)
+    if found.ending != "undefined" or not discrete.plant.is_bounded:
+        return found
+    for inset in _INSETS:
+        discrete.load(discrete.plan(gains=found.ending != "undefined"))
+        discrete.inset_bounds(
+            inset * discrete.ranges() * (discrete.plant.upper > discrete.plant.lower)
+        )
+        if math.isfinite(discrete.roll(0.0)):
+            found = descend(discrete, goal)
+    discrete.inset_bounds(0.0)
+    return found

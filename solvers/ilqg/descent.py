@@ -1,0 +1,141 @@
+"""Iterates one discrete problem to a stationary point.
+
+Each round sweeps backwards and searches along the step. The merit is the nominal cost plus the
+noise's premium, with the value model frozen. The dynamics' curvature joins in once long steps
+succeed, and damping rises when the model is not convex or a step must be cut short.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from dslc.solvers.ilqg.discrete import Discrete
+from dslc.solvers.ilqg.sweep import Tally
+
+Ending = Literal["settled", "stalled", "exhausted", "unbounded", "undefined"]
+
+MOST_ITERATIONS = 1000
+_LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e12
+_SHORTEST_STRIDE = 1e-3
+_SUFFICIENT = 0.05  # the share of the predicted gain that a step must achieve
+_RUNAWAY = 1e40  # a cost that falls by this many times its first size has no floor
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Iteration ends when a step would gain less than `precision` of the cost, plus `floor`."""
+
+    precision: float
+    floor: float = 0.0
+    one_step: bool = False  # one full step is exact, and the value model at its end is not needed
+
+
+class Descent(NamedTuple):
+    ending: Ending
+    cost: float  # of the nominal path, with the noise's premium
+    size: float  # the sum of the sizes of its terms
+    gap: float  # what more iterations might gain
+    iterations: int
+    is_minimum: bool  # the second-order model is strictly convex there
+
+
+def descend(discrete: Discrete, goal: Goal) -> Descent:
+    """From the last trial, which must be finite."""
+    return _Search(discrete, goal).run()
+
+
+class _Search:
+    def __init__(self, discrete: Discrete, goal: Goal) -> None:
+        self.discrete, self.goal, self.noisy = discrete, goal, discrete.plant.is_noisy
+        self.damping, self.newton, self.rest, self.patience = 0.0, False, 0, 1
+        self.gap, self.premium = math.inf, 0.0
+        self._accept(discrete.trial_cost)
+        self.first_size = self.size
+
+    def _accept(self, cost: float) -> None:
+        self.discrete.accept()
+        self.cost, self.size = cost, self.discrete.trial_size
+
+    def run(self) -> Descent:
+        ending, iterations = None, 0
+        while ending is None:
+            ending = self._iterate() if iterations < MOST_ITERATIONS else "exhausted"
+            iterations += 1
+        is_minimum = not self.damping and (self.newton or self.discrete.is_linear)
+        cost, size = self.cost + self.premium, self.size + abs(self.premium)
+        return Descent(ending, cost, size, self.gap, iterations, is_minimum)
+
+    def _iterate(self) -> Ending | None:
+        if not self._sweep():
+            return "undefined"
+        if self._is_settled() and self._stays_settled():
+            return "settled"
+        before, stride = self.size, self._search()
+        if self.cost < -_RUNAWAY * (self.first_size or 1.0):
+            return "unbounded"
+        # An exact step that cancels many digits still needs another.
+        if self.goal.one_step and stride == 1 and not self.damping and self.size > 1e-6 * before:
+            self.gap = 0.0
+            return "settled"
+        self._adapt(stride)
+        return "stalled" if self.damping > _MOST_DAMPING else None
+
+    def _is_settled(self) -> bool:
+        tally = self.discrete.tally
+        self.slope, self.curvature = tally[Tally.SLOPE], tally[Tally.CURVATURE]
+        self.gap = -(self.slope + self.curvature / 2) * (1 + self.damping)
+        if self.noisy:
+            self.premium = float(self.discrete.premiums().sum())
+        enough = self.goal.precision * (self.size + abs(self.premium)) + self.goal.floor
+        return self.gap <= enough < math.inf
+
+    def _stays_settled(self) -> bool:
+        """Tries the whole second-order model, which tells a minimum from a saddle."""
+        if self.newton or self.discrete.is_linear or (self.noisy and self.rest >= 0):
+            return True
+        self.newton = True
+        return self._sweep() and self._is_settled()
+
+    def _sweep(self) -> bool:
+        discrete = self.discrete
+        if self.damping:
+            discrete.scale_damping(self.size)
+        if self.newton:
+            discrete.differentiate(True)
+            if discrete.sweep(self.damping):
+                return True
+            self.newton, self.rest = False, self.patience
+            # With noise the two models have different fixed points, so they must not take turns.
+            self.patience = MOST_ITERATIONS if self.noisy else min(2 * self.patience, 8)
+        discrete.differentiate(False)
+        if discrete.sweep(self.damping):
+            return True
+        discrete.scale_damping(self.size)
+        while self.damping < _MOST_DAMPING:
+            self.damping = max(self.damping * 8, _LEAST_DAMPING)
+            if discrete.sweep(self.damping):
+                return True
+        return False
+
+    def _search(self) -> float:
+        """The stride that was accepted, or 0."""
+        discrete, stride, merit = self.discrete, 1.0, self.cost + self.premium
+        while stride > _SHORTEST_STRIDE:
+            cost = discrete.roll(stride)
+            premium = float(discrete.premiums(trial=True).sum()) if self.noisy else 0.0
+            predicted = stride * (self.slope + stride * self.curvature / 2)
+            if -math.inf < cost + premium <= merit + _SUFFICIENT * predicted:
+                self._accept(cost)
+                return stride
+            stride /= 2
+        return 0.0
+
+    def _adapt(self, stride: float) -> None:
+        if stride >= 0.5:
+            self.damping = self.damping / 8 if self.damping > _LEAST_DAMPING else 0.0
+        elif stride < 0.1:
+            self.damping = max(self.damping * (8 if stride else 64), 1e-3)
+        self.rest -= 1
+        self.newton = self.rest < 0 and stride >= 0.5 and self.gap < 0.1 * self.size

@@ -1,0 +1,262 @@
+"""One discrete problem: the arrays of a path on a mesh, and the native passes over them.
+
+    states   (steps + 1, n)      controls   (steps, m)      gains   (steps, m, n)
+
+A trial path follows v = controls + stride d + gains (x - states), and `accept` makes it nominal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dslc.compiler.features import Feature, features
+from dslc.compiler.native import Call
+from dslc.compiler.problem import Problem
+from dslc.dsl.arrays import Array
+from dslc.dsl.nodes import TIME, Node
+from dslc.solvers.ilqg import kernels
+from dslc.solvers.ilqg.kernels import NEWTON, STRIDE, TOTALS, WIDTHS, Field
+from dslc.solvers.ilqg.matrices import padded
+from dslc.solvers.ilqg.plant import plant_of
+from dslc.solvers.ilqg.scheme import Scheme, Step, discount_factors, schedule
+from dslc.solvers.ilqg.sweep import Layout, Sweep, Tally, aligned
+
+_FIELDS = ("slope", "gradient", "curvature")
+_NOISE_FIELDS = ("noise", "noise_slope")
+_FLOOR = 1e-2  # the damping's least size, in costs per squared range of the control
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A path and the feedback about it, in arrays of its own."""
+
+    times: Array
+    states: Array
+    controls: Array
+    gains: Array | None = None
+
+
+class Discrete:
+    """It owns its arrays, so it serves one thread at a time."""
+
+    def __init__(self, problem: Problem, scheme: Scheme, times: Array) -> None:
+        self.plant = plant = plant_of(problem)
+        self.scheme, self.steps = scheme, len(times) - 1
+        n, m, steps = plant.x.size, plant.v.size, self.steps
+        self._settings, self._table = kernels.settings(plant), plant.program.table
+        self.widths = self._settings[WIDTHS : WIDTHS + plant.widths.size]
+        self._nominal, self._path, self._points = self._new_path()
+        self._trial, self._trial_path, self._trial_points = self._new_path()
+        self.states, self.controls = self._path[:, :n], self._points[:, 0, 1 + n :]
+        self._values = aligned(steps + 1, 1 + n, padded(n))
+        self._gains = aligned(steps, 1 + m, padded(max(n, m)))
+        self.slopes, self.curvatures = self._values[:, 0, :n], self._values[:, 1:, :n]
+        self._schedule, self._ending = np.zeros((steps, len(Step))), np.zeros(2)
+        self._limits = np.array([plant.lower, plant.upper, np.ones(m), np.ones(m)])
+        self._totals, self._tally = np.zeros(TOTALS), np.zeros(len(Tally))
+        # Memory views read and write single numbers several times faster than arrays.
+        self.tally: Any = self._tally.data
+        self._setting: Any = self._settings.data
+        self._total: Any = self._totals.data
+        self._fields = problem.remember("ilqg fields", self._compile_fields)
+        self.is_linear = self._fields["slope"].nonzeros.constant
+        self.retime(problem, times)
+        self._bind_forward()
+        self._bind_backward(Feature.RISK in features(problem))
+
+    def _new_path(self) -> tuple[Array, Array, Array]:
+        """One block of memory, and in it the states with their totals, and the points."""
+        n, m, steps = self.plant.x.size, self.plant.v.size, self.steps
+        split = (steps + 1) * (n + TOTALS)
+        memory = np.zeros(split + steps * self.scheme.points * (1 + n + m))
+        points = memory[split:].reshape(steps, self.scheme.points, -1)
+        return memory, memory[:split].reshape(steps + 1, -1), points
+
+    def _compile_fields(self) -> dict[str, Field]:
+        names = _FIELDS + _NOISE_FIELDS * self.plant.is_noisy
+        return {name: kernels.field(self.plant, name) for name in names}
+
+    def retime(self, problem: Problem, times: Array) -> None:
+        """Moves to another mesh of as many steps. Costs are in the money of its start."""
+        self.times, rate = times, float(problem.discount)
+        self._schedule[:] = schedule(times, self.scheme, rate, self.is_linear)
+        self.factors = discount_factors(times, rate)
+        self._ending[:] = times[-1], self.factors[-1]
+        self._tally[Tally.CAUTION] = float(problem.risk) * np.exp(-rate * times[0])
+
+    def _bind_forward(self) -> None:
+        plant, steps, settings, table = self.plant, self.steps, self._settings, self._table
+        path, gains = self._trial_path, self._gains.reshape(steps, -1)
+        self._advance = kernels.forward_step(plant, self.scheme).bind(
+            (steps,),
+            [path[:-1], self._points[:, 0], gains, self._schedule, settings],
+            [path[1:], self._trial_points.reshape(steps, -1)],
+            table,
+        )
+        inputs = [path[-1], self._ending, settings]
+        self._finish = kernels.final_cost(plant).bind((), inputs, [self._totals], table)
+
+    def _bind_backward(self, cautious: bool) -> None:
+        plant, inputs = self.plant, [self.states[-1], self._ending, self._settings]
+        final = kernels.final_value(plant).bind((), inputs, [self._values[-1].ravel()], self._table)
+        self._arrays: dict[str, np.ndarray] = {
+            "tally": self._tally,
+            "schedule": self._schedule,
+            "points": self._points,
+            "values": self._values,
+            "gains": self._gains,
+            "limits": self._limits,
+        }
+        self._derivatives = [final, *self._bind_fields()]
+        layout = Layout(
+            *(plant.x.size, plant.v.size, self.scheme),
+            bounded=plant.is_bounded,
+            cautious=cautious and plant.is_noisy,
+            noises=plant.noise.shape[1],
+            varying_noises=plant.varying_noises,
+            fields=tuple((name, field.nonzeros) for name, field in self._fields.items()),
+        )
+        self._sweep = Sweep(layout, self._arrays)
+        if plant.is_noisy:
+            self._trial_noise = self._bind_field("noise", self._trial_points[:, :1])
+
+    def _bind_fields(self) -> Iterator[Call]:
+        points, stages = self._points, len(self.scheme.stages)
+        ends = points[:, ::stages]
+        where = {"slope": points[:, :stages], "gradient": ends, "curvature": ends}
+        for name, field in self._fields.items():
+            call, values = self._bind_field(name, where.get(name, points[:, :1]))
+            self._arrays |= {f"{name} values": values, f"{name} places": field.places}
+            if field.nonzeros.constant:
+                call()
+            else:
+                yield call
+
+    def _bind_field(self, name: str, points: Array) -> tuple[Call, Array]:
+        field = self._fields[name]
+        if field.nonzeros.constant:
+            points = points[:1, :1]
+        steps, count = points.shape[:2]
+        values = np.zeros((steps, count, field.nonzeros.count))
+        growth = self._schedule[:steps, Step.GROWTH, None]
+        inputs = [points.swapaxes(0, 1), self.slopes[1 : steps + 1], growth, self._settings]
+        call = field.kernel.bind((count, steps), inputs, [values.swapaxes(0, 1)], self._table)
+        return call, values
+
+    def load(self, plan: Plan) -> None:
+        """Makes a plan on this mesh the nominal one; `roll` then follows it from its start."""
+        n = self.plant.x.size
+        self._trial_path[0, :n] = plan.states[0]
+        self.controls[:] = plan.controls
+        self._gains.fill(0.0)
+        if plan.gains is None:
+            self._points[:, 0, 1 : 1 + n] = 0.0
+        else:
+            self._points[:, 0, 1 : 1 + n] = plan.states[:-1]
+            self._gains[:, 1:, :n] = -plan.gains
+
+    def assume(self, plan: Plan) -> None:
+        """Takes any states as nominal, whatever the dynamics say, to find gains about them."""
+        n = self.plant.x.size
+        self.load(plan)
+        self.states[:] = plan.states
+        self._points[..., 0] = self._schedule[:, Step.START, None]
+        self._points[..., 1 : 1 + n] = self.states[:-1, None]
+        self._points[..., 1 + n :] = plan.controls[:, None]
+
+    def inset_bounds(self, margins: Array | float) -> None:
+        self._limits[:2] = self.plant.lower + margins, self.plant.upper - margins
+        first = WIDTHS + len(self.widths)
+        self._settings[first : first + self._limits[:2].size] = self._limits[:2].ravel()
+
+    def plan(self, gains: bool = True) -> Plan:
+        feedback = -self._gains[:, 1:, : self.states.shape[1]] if gains else None
+        return Plan(self.times, self.states.copy(), self.controls.copy(), feedback)
+
+    def roll(self, stride: float) -> float:
+        """Makes a trial path, and gives its cost without the noise."""
+        self._setting[STRIDE] = stride
+        self._advance()
+        self._finish()
+        return float(self._total[0])
+
+    @property
+    def trial_cost(self) -> float:
+        return float(self._total[0])
+
+    @property
+    def trial_size(self) -> float:
+        """The sum of the sizes of the terms in the trial's cost."""
+        return float(self._total[1])
+
+    def trial_inputs(self) -> dict[Node, Array]:
+        """Every point at which the trial read the model, and its end, as a batch for `evaluate`."""
+        n = self.plant.x.size
+        end = np.r_[self.times[-1], self._trial_path[-1, :n], self._trial_points[-1, 0, 1 + n :]]
+        points = np.vstack([self._trial_points.reshape(-1, len(end)), end])[..., None]
+        t, x, v = np.split(points, [1, 1 + n], axis=1)
+        return {TIME: t, self.plant.x: x, self.plant.v: v}
+
+    def accept(self) -> None:
+        self._nominal[:] = self._trial
+        self.final_cost = self._total[0] - self._path[-1, -TOTALS]
+
+    def step_costs(self) -> Array:
+        return np.diff(self._path[:, -TOTALS])
+
+    def differentiate(self, newton: bool) -> None:
+        """Along the nominal path. `newton` adds the dynamics' curvature, at the last costates."""
+        self._setting[NEWTON] = 1.0 if newton else 0.0
+        for call in self._derivatives:
+            call()
+
+    def sweep(self, damping: float) -> bool:
+        """Finds the step and the gains; False where the model is not convex enough to have any."""
+        tally = self.tally
+        tally[Tally.SLOPE] = tally[Tally.CURVATURE] = tally[Tally.FAILED] = 0.0
+        tally[Tally.DAMPING] = damping
+        self._sweep()
+        if not tally[Tally.FAILED] and abs(tally[Tally.SLOPE] + tally[Tally.CURVATURE]) < np.inf:
+            return True
+        np.nan_to_num(self.slopes, copy=False, posinf=0.0, neginf=0.0)
+        return False
+
+    def start_slope(self) -> Array:
+        """The Jacobian of the drift in the state, at the first point that was differentiated."""
+        n = self.plant.x.size
+        slope = np.zeros((n, n + self.plant.v.size))
+        slope[*self._fields["slope"].places.T] = self._arrays["slope values"][0, 0]
+        return slope[:, :n]
+
+    def ranges(self) -> Array:
+        """How far each control is known to range; 1 where nothing is known."""
+        width, largest = self.plant.upper - self.plant.lower, np.abs(self.controls).max(axis=0)
+        ranges = np.where(width < np.inf, np.minimum(width, 1e3 * largest), largest)
+        return np.where(ranges > 0, ranges, np.where((width > 0) & (width < np.inf), width, 1.0))
+
+    def scale_damping(self, size: float) -> None:
+        self._limits[2] = ranges = self.ranges()
+        self._limits[3] = _FLOOR * (size or 1.0) / (self.times[-1] - self.times[0]) / ranges**2
+
+    def premiums(self, trial: bool = False) -> Array:
+        """What the noise adds to each step's cost, by the value model of the last sweep."""
+        (call, values), field = self._trial_noise, self._fields["noise"]
+        if trial:
+            call()
+        else:
+            values = self._arrays["noise values"]
+        noise = np.zeros((len(values), *self.plant.noise.shape))
+        noise[:, field.places[:, 0], field.places[:, 1]] = values[:, 0]
+        curvatures, slopes = self.curvatures[1:], self.slopes[1:]
+        rates = np.einsum("...ij,...ij->...", noise @ noise.mT, curvatures)
+        if caution := self._tally[Tally.CAUTION]:
+            if trial:
+                shift = self._trial_path[1:, :-TOTALS] - self.states[1:]
+                slopes = slopes + np.einsum("kij,kj->ki", curvatures, shift)
+            rates = rates + caution * ((slopes[:, None] @ noise) ** 2).sum((1, 2))
+        premiums: Array = rates * self._schedule[:, Step.LENGTH] / 2
+        return premiums

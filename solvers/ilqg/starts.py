@@ -1,0 +1,140 @@
+"""Where the iteration starts, and how it leaves a stationary point that is no minimum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dslc.compiler.problem import Problem
+from dslc.compiler.program import Program
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.evaluate import evaluate, substitute
+from dslc.dsl.nodes import TIME, Node
+from dslc.solvers.ilqg.descent import Descent
+from dslc.solvers.ilqg.discrete import Discrete, Plan
+from dslc.solvers.ilqg.plant import Plant, plant_of
+from dslc.solvers.policy import Policy
+
+Minimiser = Callable[[Discrete], Descent]
+
+_SUBSTEPS = 8  # Euler steps, in each step of the mesh, for following a feedback law
+_MAGNITUDES = 10.0 ** np.arange(-8, 8.1, 0.5)
+_DIRECTIONS, _ESCAPES = 4, 3
+
+
+def guessed(problem: Problem, times: Array) -> Plan:
+    plant = plant_of(problem)
+    guess = nodes.zeros(plant.v.size) if problem.guess is None else problem.guess
+    return _following(plant, guess, problem.start, times)
+
+
+def _following(plant: Plant, control: Node, start: Array, times: Array) -> Plan:
+    """What a law in time and the state does. Only a law that reads the state gives all states."""
+    law = nodes.clip(plant.place(control), plant.lower, plant.upper)
+    if plant.x.symbols.isdisjoint(law.symbols):
+        middles = (times[1:] + times[:-1]) / 2
+        return Plan(times, start[None], evaluate([law], {TIME: middles[:, None, None]})[0][..., 0])
+    length = nodes.symbol("length")
+    (drift,) = substitute([plant.drift], {plant.v: law, plant.widths: 0})
+    program = Program([TIME, length, plant.x], [plant.x + length * drift, law])
+    count = (len(times) - 1) * _SUBSTEPS
+    fine = np.interp(np.arange(count + 1) / _SUBSTEPS, np.arange(len(times)), times)[:, None]
+    states, controls = np.tile(start, (count + 1, 1)), np.zeros((count, law.size))
+    inputs = [fine[:-1], np.diff(fine, axis=0), states[:-1], *program.extras()]
+    program.kernel().bind((count,), inputs, [states[1:], controls], program.table)()
+    return Plan(times, states[::_SUBSTEPS], controls.reshape(-1, _SUBSTEPS, law.size).mean(axis=1))
+
+
+def first_paths(
+    discrete: Discrete, problem: Problem, guess: Plan, warm: Policy | None
+) -> Iterator[bool]:
+    """Makes one trial after another, the likeliest first, and says whether each is finite."""
+    if warm is not None and problem.mode in warm.modes:
+        law = warm.modes[problem.mode].control
+        yield _steadied(discrete, _following(discrete.plant, law, problem.start, discrete.times))
+    yield _is_finite(discrete, guess)
+    held = replace(guess, states=problem.start[None])
+    yield _steadied(discrete, held)
+    yield _cheapest(discrete, _constant_plans(discrete.plant, held))
+
+
+def _is_finite(discrete: Discrete, plan: Plan) -> bool:
+    discrete.load(plan)
+    return math.isfinite(discrete.roll(0.0))
+
+
+def _steadied(discrete: Discrete, plan: Plan) -> bool:
+    """Tracks the plan's states with the gains that are best about them."""
+    discrete.assume(plan)
+    discrete.differentiate(newton=False)
+    discrete.scale_damping(0.0)
+    if not any(discrete.sweep(damping) for damping in (0.0, 1e-3, 1.0, 1e3)):
+        return _is_finite(discrete, plan)
+    strides = (0.0, 0.1, 1.0)
+    costs = np.nan_to_num([discrete.roll(stride) for stride in strides], nan=np.inf)
+    return math.isfinite(discrete.roll(strides[int(costs.argmin())]))
+
+
+def _constant_plans(plant: Plant, guess: Plan) -> Iterator[Plan]:
+    """Controls of every magnitude inside the bounds, for a guess at which the model has no value."""
+    lower, upper = plant.lower, plant.upper
+    for size in _MAGNITUDES:
+        inset = np.minimum(size, (upper - lower) / 2)
+        for push in (0.0, size, -size):
+            controls = np.clip(np.nan_to_num(guess.controls) + push, lower + inset, upper - inset)
+            yield replace(guess, controls=controls)
+
+
+def _cheapest(discrete: Discrete, plans: Iterable[Plan]) -> bool:
+    best = min(
+        plans, key=lambda plan: discrete.trial_cost if _is_finite(discrete, plan) else np.inf
+    )
+    return _is_finite(discrete, best)
+
+
+def escape(discrete: Discrete, found: Descent, guess: Plan, minimiser: Minimiser) -> Descent:
+    """Restarts nearby from a saddle, or where some control has not left its guess."""
+    random = None
+    for _ in range(_ESCAPES):
+        if found.is_minimum and (discrete.controls != guess.controls).any(axis=0).all():
+            break
+        random = random or np.random.default_rng(0)
+        best, plan, before = found, discrete.plan(), found.cost
+        origin, ranges = plan, discrete.ranges()
+        for direction in _directions(random, discrete.times, len(ranges)):
+            if _pushed(discrete, origin, direction * ranges, found):
+                other = minimiser(discrete)
+                if other.ending == "unbounded":
+                    return other
+                if other.ending != "undefined" and other.cost < best.cost - 1e-7 * best.size:
+                    best, plan = other, discrete.plan()
+        _is_finite(discrete, plan)
+        found = minimiser(discrete)
+        if found.cost > before - 1e-6 * found.size:
+            break
+    return found
+
+
+def _directions(random: np.random.Generator, times: Array, count: int) -> Iterator[Array]:
+    """Steady pushes, then ones that swing; each both ways, and unequal so as to break symmetry."""
+    phase = np.pi * (times[:-1, None] - times[0]) / (times[-1] - times[0])
+    yield (steady := np.ones_like(phase) * random.uniform(0.5, 1, count))
+    yield -steady
+    for _ in range(_DIRECTIONS // 2 - 1):
+        yield (swinging := np.cos(phase * np.arange(3)) @ random.normal(size=(3, count)))
+        yield -swinging
+
+
+def _pushed(discrete: Discrete, plan: Plan, push: Array, found: Descent) -> bool:
+    """Makes the trial with the push that costs least or, if all cost more, one that matters."""
+    plans = [replace(plan, controls=plan.controls + size * push) for size in _MAGNITUDES]
+    costs = np.array([discrete.trial_cost if _is_finite(discrete, p) else np.inf for p in plans])
+    rises = costs - costs[0]
+    if rises.min() < -1e-6 * found.size:
+        return _is_finite(discrete, plans[int(rises.argmin())])
+    modest = np.flatnonzero(rises <= found.size)
+    return len(modest) > 0 and _is_finite(discrete, plans[modest[-1]])

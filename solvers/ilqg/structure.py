@@ -1,0 +1,58 @@
+"""What the form of a problem proves about iLQG's answer."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dslc.compiler.features import is_random
+from dslc.compiler.problem import Problem
+from dslc.compiler.quadratic import quadratic_parts, why_not_riccati
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.degree import degree, depends
+from dslc.dsl.evaluate import evaluate
+from dslc.dsl.model import Jump
+from dslc.dsl.nodes import TIME, Node
+
+_ROUGH = ("abs", "sign", "min", "max", "where", "norm", "sqrt", "log", "smallest", "largest")
+
+
+def is_linear_quadratic(problem: Problem) -> bool:
+    """Whether the quadratic value model is exact."""
+    return problem.remember(
+        "ilqg exact",
+        lambda: why_not_riccati(problem) is None and all(map(_has_exact_moments, problem.jumps)),
+    )
+
+
+def _has_exact_moments(jump: Jump) -> bool:
+    """Whether quadrature gives the moments of a jump; it does not across a kink in the size."""
+    law, amounts = jump.size, [jump.shift, jump.cost]
+    if law is None or law.kind == "choice" or max(degree(a, law.symbol) for a in amounts) <= 1:
+        return True
+    rough = (node.op in _ROUGH and law.symbol in node.symbols for node in nodes.walk(amounts))
+    return law.symbol.size == 1 and not any(rough)
+
+
+def is_convex_in_a_box(problem: Problem, times: Array) -> bool:
+    """Linear without noise, with convex quadratic costs, and bounds that ignore the state."""
+    x, u = problem.x, problem.u
+    costs = (problem.running, problem.terminal)
+    if is_random(problem) or depends(problem.lower, x) or depends(problem.upper, x):
+        return False
+    if degree(problem.drift, x, u) > 1 or max(degree(cost, x, u) for cost in costs) > 2:
+        return False
+    return _is_convex(problem, problem.running, times) and _is_convex(
+        problem, problem.terminal, times[-1:]
+    )
+
+
+def _is_convex(problem: Problem, cost: Node, times: Array) -> bool:
+    parts = quadratic_parts(cost, problem)
+    form = nodes.stack([nodes.beside([parts.Q, parts.N]), nodes.beside([parts.N.T, parts.R])])
+    (forms,) = evaluate([form], {TIME: (times if form.value is None else times[:1])[:, None, None]})
+    sizes = np.sqrt(np.abs(np.diagonal(forms, axis1=1, axis2=2)))
+    units = sizes[:, None] * sizes[..., None]
+    if not np.isfinite(forms).all() or forms[units == 0].any():
+        return False
+    return bool(np.linalg.eigvalsh(forms / np.where(units > 0, units, 1.0)).min() > -1e-12)
