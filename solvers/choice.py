@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from dslc.compiler.features import Feature, features, is_random
@@ -58,13 +58,16 @@ def preferred(problem: Problem) -> Iterator[tuple[Solver, str]]:
             yield solver, reason
 
 
-def unsolvable(problem: Problem) -> ModelError:
-    honoured: set[Feature] = set().union(*(solver_named(name).features for name in NAMES))
+def require_features(owner: str, honoured: Set[Feature], problem: Problem) -> None:
     if missing := {f: span for f, span in features(problem).items() if f not in honoured}:
-        return ModelError.joining(
-            ModelError(f"{feature.value} is not supported yet", span)
+        raise ModelError.joining(
+            ModelError(f"{owner} does not support {feature.value} yet", span)
             for feature, span in missing.items()
         )
+
+
+def unsolvable(problem: Problem) -> ModelError:
+    require_features("dslc", set().union(*(solver_named(n).features for n in NAMES)), problem)
     reasons = {name: why for name, why in refusals(problem).items() if why}
     lines = "".join(f"\n  {name}: {why.message}" for name, why in reasons.items())
     span = next((why.span for why in reasons.values() if why.span), None)

@@ -82,7 +82,7 @@ class Design:
         elif kind == "bang-bang":
             cost, least, within = 0, -absolute(p) / 2, " in [-1/2, 1/2]"
         elif kind == "power":
-            power = self.pick(1.6, 3)
+            power = pick(self.rng, 1.6, 3)  # as a rational, SymPy would expand its powers exactly
             cost = price * absolute(u) ** power
             least = -(power - 1) * price * (absolute(p) / (price * power)) ** (power / (power - 1))
         elif kind == "finite set":

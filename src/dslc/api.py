@@ -113,7 +113,7 @@ def simulate(
     steps: int | None = None,
     policy: str | Solution | None = None,
     fail: str | Iterable[str] = (),
-    tol: float = 1e-3,
+    tol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
     device: str = "cpu",
@@ -124,20 +124,20 @@ def simulate(
 
     The policy is `policy`: a rule such as "u = -x", or a Solution, even of other parameters. By
     default it is that of the subject, which is solved first if it is a model with choices to make.
-    `fail="u[2]@0.5"` breaks a control at that time on every path.
+    `fail="u[2]@0.5"` breaks a control at that time on every path. Without `paths`, `tol` or
+    `atol`, it takes a second or two at most, and its error bar says how far it got.
     """
     from dslc import simulation
 
-    job = driver.Job(
-        solver, options, **_accuracy(tol, atol, seed, device), check=False, progress=progress
-    )
+    accuracy = _accuracy(1e-3 if tol is None else tol, atol, seed, device)
+    job = driver.Job(solver, options, **accuracy, check=False, progress=progress)
     if not isinstance(subject, Model | Solution):
         subject = open_subject(subject)
     counts = choice.checked_options(
         "simulate", simulation.OPTIONS, {"paths": paths, "steps": steps}
     )
     failures = [fail] if isinstance(fail, str) else list(fail)
-    return simulation.statistics(subject, policy, failures, job, **counts)
+    return simulation.statistics(subject, policy, failures, job, (tol, atol), **counts)
 
 
 def open_subject(path: FilePath) -> Model | Solution:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import itertools
 import json
 import os
 import sys
@@ -88,6 +90,10 @@ def solve(
         terminal.say(f"failed: {solution.notes[0]}", "red")
     if out and is_saved and solution.result.policy:
         solution.save(out)
+    elif solution.result.details.get("interrupted") and solution.result.policy:
+        checkpoint = _unused(Path(f"{model.stem}.checkpoint.npz"))
+        solution.save(checkpoint)
+        terminal.say(f"Saved {checkpoint}; go on with --from {checkpoint}")
     if plot and solution.result.policy:
         from dslc.plots import plot_solution
 
@@ -158,7 +164,7 @@ def simulate(
     policy: Annotated[str | None, _option("--policy", 'A rule, such as "u = -x".', "RULE")] = None,
     fail: Annotated[Texts, _option("--fail", 'Break a control: "u[2]@0.5".', "NAME@TIME")] = None,
     solver: SolverName = None,
-    tol: Tol = 1e-3,
+    tol: Annotated[float | None, _option("--tol", "Relative error to aim for.", "REL")] = None,
     atol: Atol = None,
     sets: Sets = None,
     options: Annotated[
@@ -290,6 +296,11 @@ def _check_outputs(out: Path | None, plot: Path | None, *inputs: Path) -> None:
         raise ModelError("--out and --plot name the same file")
 
 
+def _unused(path: Path) -> Path:
+    numbered = (path.with_stem(f"{path.stem}-{i}") for i in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not name.exists())
+
+
 def _json(facts: dict[str, Any]) -> str:
     return json.dumps(facts, indent=2, allow_nan=False)
 
@@ -317,7 +328,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    warnings.showwarning = lambda message, *_, **__: terminal.say(f"warning: {message}", "yellow")
+    say_once = functools.cache(terminal.say)
+    warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}", "yellow")
     try:
         app(prog_name="dslc")
     except ModelError as error:

@@ -44,7 +44,7 @@ def with_bar(value: float | None, error: float | None) -> str:
         return f"{value:.10g} ± {error:g}"
     unit = 10.0 ** (math.floor(math.log10(error)) - 1)
     digits = math.floor(math.log10(abs(value) or error)) - math.floor(math.log10(error)) + 2
-    return f"{value:.{min(max(digits, 2), 11)}g} ± {math.ceil(error / unit) * unit:.2g}"
+    return f"{value:.{min(max(digits, 2), 16)}g} ± {math.ceil(error / unit) * unit:.2g}"
 
 
 def _listed(items: Sequence[str]) -> str:
