@@ -16,11 +16,12 @@ from dslc.solvers.simulation import faults
 from dslc.solvers.simulation.batch import Course
 from dslc.solvers.simulation.engine import engine_for
 from dslc.solvers.simulation.loop import Forced
-from dslc.solvers.simulation.refine import Finding, Goal, caution_at_start, converge
+from dslc.solvers.simulation.refine import Goal, caution_at_start, converge
 from dslc.solvers.simulation.results import Estimate, Simulation
 from dslc.solvers.simulation.step import Scheme
 from dslc.solvers.simulation.tally import Score, run_paths
 from dslc.solvers.simulation.trace import Paths, recorded, region
+from dslc.solvers.simulation.verdict import Finding
 
 FEATURES = frozenset(Feature) - {Feature.FREE_HORIZON}
 
@@ -103,10 +104,8 @@ def _by_fixed_steps(
     course = Course(problem, engine, mesh, 1, goal.seed, rate)
 
     def run(score: Score) -> Finding:
-        def report(share: float) -> None:
-            goal.progress(f"simulating {count:,} paths", share)
-
-        return Finding(course, score, run_paths(course, score, range(count), goal.threads, report))
+        tally = run_paths(course, score, range(count), goal.threads, goal.progress)
+        return Finding(course, score, tally)
 
     found = run(Score(np.eye(1)))
     if not found.is_sound:

@@ -63,7 +63,9 @@ class Course:
     def rounds(self) -> list[int]:
         """In a step of each level."""
         events = self.rate * np.diff(self.mesh).max(initial=0)
-        return [_rounds_for(events / 2**level) for level in range(self.levels)]
+        system = self.engine.loop.system
+        most = MOST_ROUNDS if system.jumps else len(system.failures) + 1
+        return [min(_rounds_for(events / 2**level), most) for level in range(self.levels)]
 
     @cached_property
     def step_seconds(self) -> float:
@@ -78,7 +80,7 @@ class Course:
 def _rounds_for(events: float) -> int:
     """Enough for all but a few of a Poisson number with this mean."""
     if events > 30:
-        return min(math.ceil(events + 3 * math.sqrt(events)), MOST_ROUNDS)
+        return math.ceil(events + 3 * math.sqrt(events))
     rounds, term = 1, events * math.exp(-events)
     covered = math.exp(-events) + term
     while covered < 1 - SPILL:
@@ -195,7 +197,7 @@ class Batch:
             self.field("stream")[:] = np.ceil(draws[2:] * (np.array(MODULI)[:, None] - 1))
 
     def _bound(self, count: int) -> tuple[list[tuple[Call, int]], list[Call]]:
-        """The calls that take so many mesh steps: generators with their draws a step, and levels."""
+        """For so many mesh steps: the generators, each with its draws a step, and the levels."""
         finest = count << (self.course.levels - 1)
         sources: dict[Role, Array] = {"normal": self.normals[-1], "uniform": self.uniforms}
         wanted = {} if self.engine.scheme.runge_kutta else sources

@@ -22,7 +22,6 @@ from dslc.dsl.nodes import Node, apply, where
 from dslc.solvers.simulation.limits import wrapped
 from dslc.solvers.simulation.loop import Loop
 from dslc.solvers.simulation.symbols import (
-    ANCHOR,
     CAUTION,
     MODE,
     WEIGHT,
@@ -131,9 +130,8 @@ class Round:
         if not path.likelihood.size:
             return or_zero(change)
         assert self.loop.value is not None
-        excess = path.paid + WEIGHT * self.read(self.loop.value) - ANCHOR
-        level = apply("exp", CAUTION * excess + path.likelihood)
-        return or_zero(level * (apply("exp", CAUTION * change) - 1) / CAUTION)
+        stake = path.stake(self.read(self.loop.value))
+        return or_zero(stake * (apply("exp", CAUTION * change) - 1) / CAUTION)
 
     def _mean_change(self, chance: Chance, path: Path) -> Node:
         """Exact, or else an unbiased sample: a quadrature's error would bias the estimate."""

@@ -6,15 +6,17 @@ been met on the way with the Brownian bridge's chance exp(-2ab/v).
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient
+from dslc.dsl.degree import degree
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply, where
-from dslc.solvers.simulation.symbols import ARRIVAL, STEP, is_finite, ratio
+from dslc.solvers.simulation.symbols import ARRIVAL, STEP, both, is_finite, ratio
 
-BEYOND = 1e-9  # an exit lands this share of a step past the boundary, where its condition holds
+BEYOND = 1e-9  # an exit lands this share of its margin past the boundary, so the condition holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +61,18 @@ class Bridge:
         variance = STEP * apply("sum", (facing.T @ self.noise) ** 2)
         between = where(apply("lt", 0, variance), apply("exp", -2 * before * after / variance), 0)
         between = where(is_finite(between), between, 0)
-        share = where(held, 0, ratio(before * (1 + BEYOND), before + apply("abs", after)))
+        share = where(held, 0, ratio(before, before + apply("abs", after)))
         share = where(is_finite(share), share, 1)
 
         # The noise that carries a path to the boundary moves it along the covariance.
-        state = self.start + share * (self.end - self.start)
-        left, facing = substitute([margin, normal], {x: state, TIME: TIME + share * STEP})
-        loading = self.noise.T @ facing
-        distance = ratio(left + BEYOND * before, nodes.dot(loading, loading))
-        state = where(holds, state, state - distance * (self.noise @ loading))
+        direction = where(holds, self.end - self.start, self.noise @ (self.noise.T @ facing))
+        state, time = self.start + share * (self.end - self.start), TIME + share * STEP
+        for last in (False, True)[: 1 + (degree(margin, x) > 1)]:  # Newton's method
+            left, facing = substitute([margin, normal], {x: state, TIME: time})
+            left = 2 * apply("max", left, 0) if last else left
+            distance = (left + BEYOND * before) / nodes.dot(facing, direction)
+            near = apply("le", apply("abs", distance), where(holds, 1, math.inf))
+            state = where(both(near, is_finite(distance)), state - distance * direction, state)
         return Crossing(where(apply("or", held, holds), 1, between), share, state)
 
 

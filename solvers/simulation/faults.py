@@ -31,12 +31,14 @@ Point = dict[Node, Array]
 class Fault:
     message: str
     unstable: bool = False  # the step is too long for the dynamics there
+    overflow: bool = False  # no one expression is to blame
 
 
 def undefined_cost(course: Course, tally: Tally) -> Fault:
     """Replays the first path that met a fault."""
     if tally.first_fault is None:
-        return Fault(f"the simulation is unstable even with {course.steps:,} steps", unstable=True)
+        message = f"the simulation is unstable even with {course.steps:,} steps"
+        return Fault(message, unstable=True, overflow=True)
     fine = replace(course, mesh=halved(course.mesh, course.levels - 1), levels=1)
     recent, at_end = _last_moments(fine, tally.first_fault)
     points = [point for _, point in recent]
@@ -48,6 +50,7 @@ def undefined_cost(course: Course, tally: Tally) -> Fault:
     return Fault(
         _sentence(cause or Diagnostic("the state or the cost overflows"), circumstances),
         unstable=_stiffness(course, points) * length > 0.5,
+        overflow=cause is None,
     )
 
 

@@ -26,21 +26,18 @@ def is_timed(problem: Problem) -> bool:
 
 
 def graded_mesh(
-    problem: Problem, crowding: Array | None, dates: Sequence[float], end: float, steps: int
+    problem: Problem, crowds: Sequence[Array], dates: Sequence[float], end: float, steps: int
 ) -> Array:
-    """About this many steps, half of them placed as `crowding` is, with none across a date."""
+    """About this many steps, none across a date. Each crowd of times draws a share of them."""
     start, share = problem.start_time, np.linspace(0, 1, 257)
     if end <= start:
         return np.array([start])
     grading = ENDLESS_GRADING if problem.is_endless else UNEVEN_GRADING * is_timed(problem)
-    times = start + (end - start) * share * (1 + grading * share) / (1 + grading)
-    if crowding is not None and len(crowding := _between(crowding, start, end)):
-        knots = np.concatenate([[start], crowding, [end]])
-        even, times = times, np.union1d(times, knots)
-        share = np.interp(times, even, share) + np.interp(
-            times, knots, np.linspace(0, 1, len(knots))
-        )
-        share /= 2
+    even = start + (end - start) * share * (1 + grading * share) / (1 + grading)
+    inner = (_between(crowd, start, end) for crowd in (even, *crowds))
+    spacings = [np.concatenate([[start], crowd, [end]]) for crowd in inner if len(crowd)]
+    times = np.unique(np.concatenate(spacings))
+    share = np.mean([np.interp(times, s, np.linspace(0, 1, len(s))) for s in spacings], axis=0)
     cuts = np.array([start, *_between(np.append(breakpoints(problem), dates), start, end), end])
     places = np.interp(cuts, times, share)
     pieces = []

@@ -10,9 +10,10 @@ import numpy as np
 from dslc.compiler.problem import Problem
 from dslc.compiler.timing import breakpoints
 from dslc.dsl.calculus import jacobian
+from dslc.solvers.policy import Policy
 from dslc.solvers.simulation.batch import Course
 from dslc.solvers.simulation.engine import Engine
-from dslc.solvers.simulation.mesh import is_timed
+from dslc.solvers.simulation.mesh import graded_mesh, is_timed
 from dslc.solvers.simulation.tally import Tally
 from dslc.solvers.simulation.verdict import LEVELS
 
@@ -21,6 +22,7 @@ MOST_STEPS = 2**19
 TIMED_STEPS = 256  # at the finest level, so that no short pulse in time slips between them all
 DISCOUNTED_LENGTH = 10.0  # in units of 1/discount
 FEW_BREAKPOINTS = 100
+INSTANT = 1e-10  # of the run; a stop this early is at the start
 PATIENCE = 2**12  # how much longer than at first to wait for a stop that no path has reached
 
 
@@ -29,7 +31,17 @@ class Plan:
     steps: int  # at the coarsest level
     end: float
     rate: float
+    focus: float = math.inf  # how long paths last, if that is a small part of the run
     waited: float = 1.0
+
+    def course(self, problem: Problem, policy: Policy, engine: Engine, seed: int) -> Course:
+        start, crowds = problem.start_time, [] if policy.mesh is None else [policy.mesh]
+        if math.isfinite(self.focus):
+            offset = self.focus / 4
+            crowds += [start - offset + np.geomspace(offset, self.end - start + offset, 257)] * 2
+        dates = [time for _, time in engine.loop.forced]
+        mesh = graded_mesh(problem, crowds, dates, self.end, self.steps)
+        return Course(problem, engine, mesh, LEVELS, seed, self.rate)
 
     def finer(self, course: Course, factor: float) -> Plan:
         return replace(self, steps=math.ceil(factor * max(len(course.mesh) - 1, self.steps)))
@@ -68,24 +80,34 @@ def _first_end(problem: Problem, engine: Engine, rate: float) -> float:
 
 def resolved(plan: Plan, course: Course, tally: Tally, eager: bool) -> Plan | None:
     """A better plan, if this one could miss something at every level alike, which no gap shows."""
-    start, gauges = course.mesh[0], tally.gauges
-    length = plan.end - start
-    if "busiest" in gauges:
-        rate = float(gauges["busiest"].mean[0])
-        if rate > 1.5 * plan.rate and rate * length > 0.05 * plan.steps:
-            return replace(plan, rate=rate)
-        if plan.rate * length > course.steps:
-            return plan.finer(course, 1.01 * plan.rate * length / course.steps)
-    if "ended" not in gauges:
+    better = _for_stops(plan, course, tally, eager) if "ended" in tally.gauges else None
+    return better or (_for_events(plan, course, tally) if "busiest" in tally.gauges else None)
+
+
+def _for_events(plan: Plan, course: Course, tally: Tally) -> Plan | None:
+    """The shortest steps must see the state between one event and the next."""
+    rate, mesh = float(tally.gauges["busiest"].mean[0]), course.mesh
+    last = math.inf if tally.stops[0] else tally.gauges["ended"].mean[0]
+    longest = float(np.diff(mesh)[mesh[:-1] <= last].max(initial=0))
+    if rate > 1.5 * plan.rate and rate * longest > 0.05:
+        return replace(plan, rate=rate)
+    crowding = plan.rate * longest / HALVINGS
+    return plan.finer(course, 1.1 * crowding) if crowding > 1 else None
+
+
+def _for_stops(plan: Plan, course: Course, tally: Tally, eager: bool) -> Plan | None:
+    """The steps, and an endless run, must be on the scale of the time that paths last."""
+    start, ended, stopped = course.mesh[0], tally.gauges["ended"], tally.count - tally.stops[0]
+    length, endless = plan.end - start, course.problem.is_endless
+    if not stopped:
+        waits = endless and float(course.problem.discount) <= 0 and plan.waited < PATIENCE
+        longer = replace(plan, end=start + 4 * length, waited=4 * plan.waited)
+        return longer if waits and eager else None
+    last, typical = ended.highest[0] - start, ended.mean[0] * tally.count / stopped - start
+    if typical <= INSTANT * plan.end:
         return None
-    last, stopped = float(gauges["ended"].highest[0]) - start, tally.count - tally.stops[0]
-    if not tally.stops[0] and last > 0:
-        if course.problem.is_endless and last < length / 8:
-            return replace(plan, end=start + 3 * last)
-        typical = float(gauges["ended"].mean[0]) - start
-        if eager and np.searchsorted(course.mesh, start + typical * HALVINGS) < 3:
-            return plan.finer(course, 4)
-    waiting = course.problem.is_endless and float(course.problem.discount) <= 0 and not stopped
-    if waiting and eager and plan.waited < PATIENCE:
-        return replace(plan, end=start + 4 * length, waited=4 * plan.waited)
+    if endless and not tally.stops[0] and last < length / 8:
+        return replace(plan, end=start + 3 * last)
+    if stopped > tally.count / 10 and typical < min(plan.focus, length) / 6:
+        return replace(plan, focus=typical, steps=max(plan.steps, 16))
     return None

@@ -206,21 +206,25 @@ class Step:
         )
 
     def _shaken(self, path: Path, moved: Path, noise: Node) -> Path:
-        increment, slope = SPREAD * self.normals, self.loop.gradient
-        shock = (noise * SPREAD) @ self.normals
-        if slope is None or not self.scheme.hedged:
-            return replace(moved, x=moved.x + shock)
+        increment, value, slope = SPREAD * self.normals, self.loop.value, self.loop.gradient
+        moved = replace(moved, x=moved.x + (noise * SPREAD) @ self.normals)
+        if value is None or slope is None or not self.scheme.hedged:
+            return moved
         exposure = or_zero(WEIGHT * (noise.T @ self.read(slope, path)))
+        convexity = self._convexity(slope, path, noise)
         if not self.scheme.cautious:
-            gain = nodes.dot(exposure, increment) + self._convexity(path, noise, increment)
-            return replace(moved, x=moved.x + shock, hedge=path.hedge + gain)
+            return replace(moved, hedge=path.hedge + nodes.dot(exposure, increment) + convexity)
         tilt = CAUTION * exposure
-        likelihood = path.likelihood - nodes.dot(tilt, increment + tilt * (STEP / 2))
-        return replace(moved, x=moved.x + shock + noise @ (tilt * STEP), likelihood=likelihood)
+        return replace(
+            moved,
+            x=moved.x + noise @ (tilt * STEP),
+            likelihood=path.likelihood - nodes.dot(tilt, increment + tilt * (STEP / 2)),
+            hedge=path.hedge + or_zero(path.stake(self.read(value, path))) * convexity,
+        )
 
-    def _convexity(self, path: Path, noise: Node, increment: Node) -> Node:
-        x, slope = self.system.x, self.loop.gradient
-        assert slope is not None
+    def _convexity(self, slope: Node, path: Path, noise: Node) -> Node:
+        """The value's second-order change over the step, less its mean."""
+        x, increment = self.system.x, SPREAD * self.normals
         if degree(slope, x) != 1 or (x.size > FEW_STATES and depends(self.diffusion, x)):
             return nodes.zeros()
         curvature = or_zero(WEIGHT / 2 * (noise.T @ self.read(jacobian(slope, x), path) @ noise))

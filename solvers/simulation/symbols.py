@@ -66,6 +66,10 @@ class Path:
     def paying(self, cost: Operand) -> Path:
         return replace(self, paid=self.paid + WEIGHT * cost)
 
+    def stake(self, value: Node) -> Node:
+        """Under risk aversion, what a unit of cost adds to the yield, given the cost to go."""
+        return apply("exp", CAUTION * (self.paid + WEIGHT * value - ANCHOR) + self.likelihood)
+
     def stopped(self, position: int, time: Node = TIME) -> Path:
         return replace(self, stop=nodes.number(position + 1), ended=time)
 

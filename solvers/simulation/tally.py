@@ -16,6 +16,7 @@ from functools import reduce
 import numpy as np
 
 from dslc.dsl.arrays import Array
+from dslc.solvers.interface import Progress
 from dslc.solvers.simulation.batch import LANES, Batch, Course
 
 MOST_KEPT = 2**18  # paths whose costs are kept for quantiles
@@ -62,6 +63,10 @@ class Moments:
     def reach(self) -> Array:
         """The largest deviation."""
         return np.maximum(self.highest - self.mean, self.mean - self.lowest)
+
+    def dominance(self, row: int) -> float:
+        """The share of the variance that the most extreme path holds."""
+        return float(self.reach[row] ** 2 / self.squares[row]) if self.squares[row] else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,9 +179,8 @@ def run_paths(
     score: Score,
     paths: range,
     threads: int | None,
-    report: Callable[[float], None],
+    progress: Progress,
 ) -> Tally:
-    """`report` hears the share that is done."""
     width = batch_width(course, len(paths))
     length = width * max(int(TASK_SECONDS / (course.path_seconds * width)), 1)
     firsts, own, cancelled = paths[::length], threading.local(), threading.Event()
@@ -200,7 +204,7 @@ def run_paths(
     for tally in results:
         with np.errstate(all="ignore"):
             total += tally
-        report(total.count / len(paths))
+        progress(f"simulating {len(paths):,} paths", total.count / len(paths))
     return total
 
 

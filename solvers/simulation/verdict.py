@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -43,6 +44,7 @@ SINGLE = np.array(
 )
 HALF_ORDER = 2.5  # a bias in sqrt(h) is 1/(sqrt(2) - 1) times its gap
 OUTLIERS = 2.0  # paths as extreme as the worst so far, that may have been missed by luck
+HEAVY_OUTLIERS = 60.0  # and so many more, if that path holds all the variance
 ROUNDING = 1e-13
 UNSETTLED = 0.9  # a ratio of late payments that shows no decay
 
@@ -67,8 +69,36 @@ class Verdict:
         return max(self.bias - 2 * self.bias_noise, 0.0)
 
 
-def judge(course: Course, score: Score, tally: Tally, rough: Tally | None) -> Verdict:
-    """`rough` holds further paths at the longest step alone, whose mean replaces that of Y1."""
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Paths on one course. `rough` holds further ones, run at the longest step alone."""
+
+    course: Course
+    score: Score
+    tally: Tally
+    rough: Tally | None = None
+    fault: str | None = None
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return _judged(self.course, self.score, self.tally, self.rough)
+
+    @property
+    def paths(self) -> int:
+        return self.tally.count + (self.rough.count if self.rough else 0)
+
+    @property
+    def is_sound(self) -> bool:
+        tallies = [self.tally, self.rough] if self.rough else [self.tally]
+        return all(not t.faults.any() and np.isfinite(t.scores.squares).all() for t in tallies)
+
+    @property
+    def is_settling(self) -> bool:
+        return not self.verdict.tail or _decay(self.tally) < UNSETTLED
+
+
+def _judged(course: Course, score: Score, tally: Tally, rough: Tally | None) -> Verdict:
+    """The mean of the rough paths replaces that of Y1."""
     scores, step = tally.scores, course.engine.step
     terms = [(scores, VALUE)] if rough is None else [(scores, CORRECTION), (rough.scores, 0)]
     mean = float(sum(moments.mean[i] for moments, i in terms))
@@ -84,7 +114,9 @@ def judge(course: Course, score: Score, tally: Tally, rough: Tally | None) -> Ve
 
 
 def _outliers(moments: Moments, row: int) -> float:
-    return OUTLIERS * float(moments.reach[row]) / moments.count
+    """The more of the variance that one path holds, the more may lie beyond it, unseen."""
+    reach = float(moments.reach[row])
+    return (OUTLIERS + HEAVY_OUTLIERS * moments.dominance(row)) * reach / moments.count
 
 
 def _certainty_equivalent(verdict: Verdict, score: Score, tally: Tally) -> Verdict:
@@ -95,13 +127,13 @@ def _certainty_equivalent(verdict: Verdict, score: Score, tally: Tally) -> Verdi
     stretch = 1 / (level * (1 - doubt)) if doubt < 0.5 else 2 / max(level, 0.1)
     sampling = stretch * verdict.sampling
     if abs(caution) * sampling > 0.5:
-        # A few paths carry the mean, so those not seen may matter more: as for a normal cost, twice.
+        # A few paths carry the mean. Allow twice what the spread would add to a normal cost.
         sampling += abs(caution) * float(costs.variance[0]) + float(costs.reach[0])
     stderr, bias, noise = (stretch * v for v in (verdict.stderr, verdict.bias, verdict.bias_noise))
     return Verdict(value, stderr, sampling, bias, verdict.tail, noise)
 
 
-def decay(tally: Tally) -> float:
+def _decay(tally: Tally) -> float:
     """Of the payments, from one doubling of time to the next."""
     earlier, later = tally.gauges["late"].mean
     return float(later / earlier) if earlier else math.inf if later else 0.0
@@ -113,5 +145,5 @@ def _tail(course: Course, tally: Tally) -> float:
         return 0.0
     discount, later = float(course.problem.discount), float(tally.gauges["late"].mean[1])
     length = course.mesh[-1] - course.mesh[0]
-    ratio = max(decay(tally), math.exp(-discount * length / 4) if discount > 0 else 0.8)
+    ratio = max(_decay(tally), math.exp(-discount * length / 4) if discount > 0 else 0.8)
     return later * (1.5 * ratio / (1 - ratio) if ratio < UNSETTLED else 1e3)
