@@ -34,7 +34,9 @@ class Dynamics:
                 self._read_equation(equation)
         for state in self.states.values():
             with self.reader.reporting(state.span):
-                if state.name not in self.spans or len(self.reader.errors) == before == 0:
+                if len(self.reader.errors) == before and (
+                    not before or state.name not in self.spans
+                ):
                     self._check_complete(state)
         if self.reader.errors:
             raise ModelError.joining(self.reader.errors)
@@ -65,6 +67,10 @@ class Dynamics:
                 which = f"d{state.name}[{row + 1}]" if state.is_vector else token.text
                 raise ModelError(f"`{which}` has an equation on line {earlier.line} already", left)
             self.written[state.name][row] = left
+        for part in right.descendants() if per_dt else ():
+            if scope.names.get(part.text) in scope.differentials and part.text not in local:
+                hint = f"write `{left.text} = (...) dt + (...) dW`"
+                raise ModelError(f"`{left.text}/dt` takes no differentials", part.span, hint)
         node = scope.build(right, local)
         self.reader.checked(node, right, "the dynamics", (*AT_JUMP, "differential"))
         if node.shape not in (SCALAR, (len(rows), 1)):
@@ -79,10 +85,7 @@ class Dynamics:
     def _increment(self, node: Node, left: str, right: str, is_rate: bool) -> Node:
         differentials = node.symbols & self.reader.scope.differentials
         if is_rate:
-            if differentials:
-                hint = f"write `{left} = (...) dt + (...) dW`"
-                raise ModelError(f"the right side of `{left}/dt` holds no differentials", hint=hint)
-            return node * DT
+            node, differentials = node * DT, differentials | {DT}
         if degree(node, *differentials) > 1:
             hint = "each term is a coefficient times one differential; write Itô terms out, with dt"
             raise ModelError(

@@ -23,6 +23,8 @@ from dslc.dsl.parser import Syntax
 
 Locals = Mapping[str, Node]
 
+CALL_COST = 8  # operations that one call of a function counts as
+
 
 class AlreadyReported(Exception):
     """A name whose own declaration was wrong has been used; one message is enough."""
@@ -59,6 +61,7 @@ class Scope:
     _evaluations: int = 0
     _entries: int = 0
     _branches: int = 0
+    _rounds: int = 1  # of all the loops that are open
 
     def fresh(self) -> Scope:
         """The same names, with nothing yet counted against the limits."""
@@ -84,10 +87,14 @@ class Scope:
             values = operators.as_column(self.build(over, local))
             if values.value is None:
                 raise ModelError("`for` runs over constants", hint="write `for i in 1..len(x)`")
-            if values.size > limits.EVALUATIONS:
-                self._spend(0, values.size)
-        for value in values.value[:, 0]:
-            yield from self.bindings(loops[1:], {**local, name.text: nodes.number(value)})
+            outer, self._rounds = self._rounds, self._rounds * values.size
+            try:
+                # Refused before the work, where the loops alone would take it past the limit.
+                self._spend(0, self._rounds * (self._rounds > limits.EVALUATIONS))
+                for value in values.value[:, 0]:
+                    yield from self.bindings(loops[1:], {**local, name.text: nodes.number(value)})
+            finally:
+                self._rounds = outer
 
     def subscripts(self, syntax: Syntax | None, local: Locals) -> list[Node | None]:
         """None stands for `:`, which is also what no subscripts mean."""
@@ -348,6 +355,7 @@ class Scope:
             raise ModelError(message, hint=f"write `{name}({', '.join(names)})`")
         key: tuple[str | Node, ...] = (name, *args)
         if key not in self._calls:
+            self._spend(0, CALL_COST)
             self._calls[key] = self.build(body, dict(zip(names, args, strict=True)))
         return self._calls[key]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import lark
 
 from dslc.dsl.errors import ModelError, Span, closest
-from dslc.dsl.text import KEYWORDS, Statement
+from dslc.dsl.text import BEGINS_STATEMENT, KEYWORDS, Statement
 
 _NOT_YET = {
     "impulse control": r"impulse|intervene|intervention",
@@ -89,6 +89,22 @@ _MISTAKES = [
         "add `cost 0`, or `cost e`, or `reward e`",
     ),
     (
+        r"(\w+)(?P<at>\^(?-i:T|\{T\}|\\top))\s*[\w(]",
+        "`^T` is not the transpose",
+        r"write `\1'*...`",
+    ),
+    (
+        r"load\(\s*(?P<at>'?([^\"')]+)'?)\s*\)",
+        "a file name stands in double quotes",
+        r'write `load("\2")`',
+    ),
+    (r"(?P<at>//|/\*)", "comments start with `#`", "write `# ...`"),
+    (
+        r"(?P<at>(?<![\w.])(\d{1,3})(?:[ _'](\d{3}))+)(?![\w.])(?![^[]*\])",
+        "thousands take no separator",
+        "write the digits together, or use an exponent such as 1e6",
+    ),
+    (
         r"\[[^];]*(?P<at>;)",
         "`;` does not part the rows of a matrix",
         "write each row in brackets, with commas: `[[1, 2], [3, 4]]`",
@@ -110,7 +126,6 @@ _CHARACTERS = {
     "∫": "a `running cost` or `running reward` is integrated over time already",
     "\\": "a line goes on when it ends with an operator or a comma; names take no backslash",
     "{": "use round brackets to group: `x^(2*p)`",
-    "'": 'a file name takes double quotes: "table.csv"',
     "⁺": "write `max(x, 0)`",
     ",": "decimals take a point, as in 0.5",
 }
@@ -150,12 +165,16 @@ def _explanations(
         yield _unknown_statement(first, text, span(0, len(first)))
     if ended:
         yield ModelError("the statement ends too soon", here, _expectation(error))
-    if "\n" in statement.text[len(before) : at] and word.lower() in KEYWORDS:
+    line = statement.text.rfind("\n", 0, at) + 1
+    if line and BEGINS_STATEMENT.match(statement.text, line):
+        before = text[:line].rstrip()
         message = "the statement runs on into the next line"
         hint = "finish it: it ends in an operator or a comma, or leaves a bracket open"
         yield ModelError(message, span(len(before) - 1, len(before)), hint)
     if re.match(r"[\w(]", word) and word not in _CHARACTERS and _wanted(error) & {"TIMES"}:
         yield _juxtaposed(before, word, here)
+    if not word.isprintable():
+        yield ModelError(f"the invisible character U+{ord(word[0]):04X} cannot stand here", here)
     yield ModelError(
         f"`{word}` cannot stand here", here, _CHARACTERS.get(word) or _expectation(error)
     )

@@ -233,7 +233,9 @@ def _plain(op: str, args: tuple[Node, ...], shape: Shape) -> Node:
 
 def is_literal(node: Node, value: float) -> bool:
     """Whether every entry is written as this number."""
-    return node.literal and bool((node.array == value).all())
+    if not node.literal:
+        return False
+    return bool(node.array.item() == value if node.size == 1 else (node.array == value).all())
 
 
 def vanishes(node: Node) -> bool:

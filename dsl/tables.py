@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,12 @@ from dslc.dsl import limits
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 
-_NUMBER = re.compile(r"[+-]?(?:inf(?:inity)?|[\d.,]*\d[\d.,]*(?:e[+-]?\d+)?)", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[+-]?(?:inf(?:inity)?|(?:\d+(?:[.,]\d{3}(?!\d))*(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?)", re.I
+)
 _MISSING = re.compile(r"|[-?.]+|[+-]?nan|n\.?/?a\.?|null|none|#[a-z/0]+[!?]?", re.IGNORECASE)
-_MISTYPED = re.compile(r"[+-]?\d*[.,]\d[\w.]*")
+_MISTYPED = re.compile(r"(?:\S+ )?[~≈<>]?[+-]?\d*[.,]\d\S*|[+-]?\d*[.,]\d+ \S+")
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ".,"}
 _OTHER = {".": ",", ",": "."}
 
@@ -53,10 +57,10 @@ def _read_npy(path: Path) -> Array:
 def parse_table(text: str, name: str) -> Array:
     rows, delimiter = _split(text)
     rows = _body(_without_empty_columns(rows))
-    if not rows:
-        raise ModelError(f"{name} holds no rows of numbers")
-    width = len(rows[0][1])
+    width = len(rows[0][1]) if rows else 0
     columns = [j for j in range(width) if any(_is_number(cells[j]) for _, cells in rows)]
+    if not columns:
+        raise ModelError(f"{name} holds no rows of numbers")
     for line, cells in rows:
         for j in columns:
             if not _is_number(cells[j]):
@@ -67,7 +71,14 @@ def parse_table(text: str, name: str) -> Array:
                 )
     numbers = [(line, _bare(cells[j]), cells[j]) for line, cells in rows for j in columns]
     mark = _decimal_mark(numbers, delimiter, name)
-    return np.reshape([_value(*entry, mark, name) for entry in numbers], (len(rows), len(columns)))
+    table = np.reshape([_value(*entry, mark, name) for entry in numbers], (len(rows), len(columns)))
+    line, last = rows[-1]
+    if len(rows) == 1 or not _TOTAL.fullmatch(last[0]):
+        return table
+    if not np.allclose(table[:-1].sum(0), table[-1], rtol=1e-3, atol=1e-9 * np.abs(table).max()):
+        hint = "remove the row, or give it another label"
+        raise ModelError(f"{name}, line {line}: `{last[0]}` is not the sum of the rows", hint=hint)
+    return table[:-1]
 
 
 def _split(text: str) -> tuple[list[Row], str]:
@@ -78,8 +89,9 @@ def _split(text: str) -> tuple[list[Row], str]:
     def count(delimiter: str) -> int:
         rows = _rows(sample, delimiter)
         # In "1,5;2,5" commas also leave some numbers, so a second column decides for the others.
-        sure = delimiter in ";\t" and any(len(c) > 1 and any(map(_is_number, c)) for _, c in rows)
-        return sum(_is_number(cell) for _, cells in rows for cell in cells) + sure * len(sample)
+        numeric = [cells for _, cells in rows if any(map(_is_number, cells))]
+        sure = delimiter != "," and 2 * sum(len(cells) > 1 for cells in numeric) > len(numeric)
+        return sum(_is_number(cell) for cells in numeric for cell in cells) + sure * len(sample)
 
     delimiter = max(",;\t", key=count)
     if count(delimiter) == 0 and not re.search("[,;\t]", sample):
@@ -90,7 +102,8 @@ def _split(text: str) -> tuple[list[Row], str]:
 def _rows(text: str, delimiter: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [(line, cells) for line, cells in rows if any(cells)]
+    lines = text.split("\n")  # a lone "" is how one column shows an empty cell
+    return [(line, cells) for line, cells in rows if any(cells) or lines[line - 1] == '""']
 
 
 def _without_empty_columns(rows: list[Row]) -> list[Row]:
@@ -107,7 +120,7 @@ def _body(rows: list[Row]) -> list[Row]:
         return []
     first, last = filled[0], filled[-1]
     while first < last and _is_header(rows[first][1], rows[first + 1 : last + 1]):
-        first += 1
+        first = next(i for i in filled if i > first)
     body = rows[first : last + 1]
     header = rows[first - 1][1] if first else []
     if len(header) > 1 and not header[0] and all(header[1:]):
@@ -124,7 +137,7 @@ def _is_caption(cells: list[str]) -> bool:
     """Words with no number among them. A row of NA, or one mistyped number, is broken data."""
     written = [cell for cell in cells if cell]
     broken = any(_MISSING.fullmatch(cell) or _MISTYPED.fullmatch(cell) for cell in written)
-    return not broken and not any(map(_is_number, written))
+    return bool(written) and not broken and not any(map(_is_number, written))
 
 
 def _is_header(cells: list[str], below: list[Row]) -> bool:
@@ -140,15 +153,14 @@ def _bare(cell: str) -> str:
     """Without the currency, percent sign, spaced thousands and accounting brackets."""
     if cell.isascii() and cell[-1:].isdigit() and cell[0] not in "$'" and " " not in cell:
         return cell
+    cell = unicodedata.normalize("NFKC", cell)
     cell = re.sub(r"[$€£¥%]|^'|(?<=\d)[\s'’](?=\d{3}(?!\d))", "", cell).strip()
     cell = re.sub(r"^\((.*)\)$", r"-\1", cell.replace("−", "-").replace("∞", "inf"))
     return re.sub(r"^([+-])\s+", r"\1", cell)
 
 
 def _is_number(cell: str) -> bool:
-    bare = _bare(cell)
-    is_date = re.fullmatch(r"\d\d?\.\d\d?\.\d{2,4}", bare) if bare.count(".") == 2 else None
-    return bool(_NUMBER.fullmatch(bare)) and not is_date
+    return bool(_NUMBER.fullmatch(_bare(cell)))
 
 
 def _decimal_mark(numbers: list[tuple[int, str, str]], delimiter: str, name: str) -> str:

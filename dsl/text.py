@@ -29,7 +29,7 @@ _LOOKALIKES = {
 _OPERATOR = r"[-+*/^@·×<>=≤≥≠~,]|\.[*/^.]|!="
 _ENDS_OPEN = re.compile(rf"(?:{_OPERATOR}|\b(?:and|or))\Z", re.IGNORECASE)
 _BEGINS_OPEN = re.compile(rf"\s*(?:{_OPERATOR}|(?:and|or)\b)", re.IGNORECASE)
-_BEGINS_STATEMENT = re.compile(
+BEGINS_STATEMENT = re.compile(
     rf"^[^\S\n]*(?:(?:{'|'.join(KEYWORDS)})(?:\s*$|[^\S\n]+\w)|d\w+[^\n=<>!]*=(?!=))",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -74,7 +74,7 @@ def statements(source: Source) -> Iterator[Statement | ModelError]:
             yield Statement(text[start:position], Span(source, start, position))
         except ModelError as error:
             yield error
-            resumed = _BEGINS_STATEMENT.search(text, _line_end(text, start))
+            resumed = BEGINS_STATEMENT.search(text, _line_end(text, start))
             position = resumed.start() if resumed else len(text)
 
 
