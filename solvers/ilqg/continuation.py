@@ -16,18 +16,19 @@ from dslc.solvers.ilqg.descent import Descent, Goal, descend
 from dslc.solvers.ilqg.discrete import Discrete
 
 _INSETS = (1e-3, 1e-5, 1e-8, 1e-11, 1e-14)  # of each control's range
-# Of each kink's range. The first comes twice, since that range is a guess until then.
-_WIDTHS = (0.1, 0.1, *np.geomspace(0.03, 1e-9, 12))
-_NOISY_WIDTHS = (0.1, 0.1)  # noise rounds a kink off anyway
-_BIAS = 1e-6  # of the cost's size: the rounding that is let stay, at the least
+_WIDTHS = np.geomspace(1, 1e-10, 17).tolist()  # of each kink's range
+_NOISY_WIDTH = 0.05  # noise rounds a kink off anyway
 
 
-def minimise(discrete: Discrete, goal: Goal, slack: float = 0.0) -> Descent:
-    """From the last trial. `slack` is how much the rounding of kinks may change the cost."""
+def minimise(discrete: Discrete, goal: Goal, bias: float = 1e-6, widest: float = 1.0) -> Descent:
+    """From the last trial. `bias` is the share of the cost that rounding the kinks may change."""
     if not len(discrete.widths):
         return _descend_inside(discrete, goal)
     ranges, iterations = np.ones(len(discrete.widths)), 0
-    for share in _NOISY_WIDTHS if discrete.plant.is_noisy else _WIDTHS:
+    shares = [share for share in _WIDTHS if share <= widest]
+    if discrete.plant.is_noisy:
+        shares = [share for share in shares if share > _NOISY_WIDTH] + [_NOISY_WIDTH]
+    for share in shares:
         ranges = _kink_ranges(discrete, ranges)
         discrete.accept()
         discrete.widths[:] = share * ranges
@@ -37,13 +38,13 @@ def minimise(discrete: Discrete, goal: Goal, slack: float = 0.0) -> Descent:
         found = _descend_inside(discrete, goal)
         iterations += found.iterations
         discrete.widths[:] = 0.0
-        bias = discrete.roll(0.0) - float(discrete.step_costs().sum() + discrete.final_cost)
-        is_sharp = share < _WIDTHS[0] and abs(bias) <= max(_BIAS * found.size, slack)
+        change = discrete.roll(0.0) - float(discrete.step_costs().sum() + discrete.final_cost)
+        is_sharp = share < _NOISY_WIDTH and abs(change) <= bias * found.size + goal.floor
         if is_sharp or found.ending in ("undefined", "unbounded"):
             break
     discrete.accept()
-    gap = found.gap + (0.0 if discrete.plant.is_noisy else abs(bias))
-    return found._replace(cost=found.cost + bias, gap=gap, iterations=iterations)
+    gap = found.gap + (0.0 if discrete.plant.is_noisy else abs(change))
+    return found._replace(cost=found.cost + change, gap=gap, iterations=iterations)
 
 
 def _kink_ranges(discrete: Discrete, otherwise: Array) -> Array:

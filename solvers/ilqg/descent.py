@@ -29,6 +29,7 @@ class Goal:
 
     precision: float
     floor: float = 0.0
+    most_iterations: int = MOST_ITERATIONS
     one_step: bool = False  # one full step is exact, and the value model at its end is not needed
 
 
@@ -51,6 +52,7 @@ class _Search:
         self.discrete, self.goal, self.noisy = discrete, goal, discrete.plant.is_noisy
         self.damping, self.newton, self.rest, self.patience = 0.0, False, 0, 1
         self.gap, self.premium = math.inf, 0.0
+        self.doubted = math.inf  # the cost at which settling was last put to the test
         self._accept(discrete.trial_cost)
         self.first_size = self.size
 
@@ -61,7 +63,7 @@ class _Search:
     def run(self) -> Descent:
         ending, iterations = None, 0
         while ending is None:
-            ending = self._iterate() if iterations < MOST_ITERATIONS else "exhausted"
+            ending = self._iterate() if iterations < self.goal.most_iterations else "exhausted"
             iterations += 1
         is_minimum = not self.damping and (self.newton or self.discrete.is_linear)
         cost, size = self.cost + self.premium, self.size + abs(self.premium)
@@ -88,14 +90,15 @@ class _Search:
         self.gap = -(self.slope + self.curvature / 2) * (1 + self.damping)
         if self.noisy:
             self.premium = float(self.discrete.premiums().sum())
-        enough = self.goal.precision * (self.size + abs(self.premium)) + self.goal.floor
-        return self.gap <= enough < math.inf
+        self.enough = self.goal.precision * (self.size + abs(self.premium)) + self.goal.floor
+        return self.gap <= self.enough < math.inf
 
     def _stays_settled(self) -> bool:
-        """Tries the whole second-order model, which tells a minimum from a saddle."""
-        if self.newton or self.discrete.is_linear or (self.noisy and self.rest >= 0):
+        """Tries the whole second-order model, undamped, which tells a minimum from a saddle."""
+        is_whole = self.newton or self.discrete.is_linear or (self.noisy and self.rest >= 0)
+        if (is_whole and not self.damping) or self.doubted - self.cost <= self.enough:
             return True
-        self.newton = True
+        self.newton, self.damping, self.doubted = self.newton or not is_whole, 0.0, self.cost
         return self._sweep() and self._is_settled()
 
     def _sweep(self) -> bool:

@@ -71,7 +71,7 @@ def sharpened(fine: Level, coarse: Level, order: int) -> Level:
 
 
 def policy_of(problem: Problem, level: Level, value: float, place: Array | None) -> Policy:
-    """It has this value and this v at the start. With no `place`, the control is held over steps."""
+    """It has this value and this v at the start. With no `place`, v is held over each step."""
     plant, plan, times = plant_of(problem), level.plan, level.plan.times
     assert plan.gains is not None
 

@@ -72,7 +72,7 @@ def solve_afresh(
         if not is_finite:
             continue
         found = minimiser(discrete)
-        if found.ending in ("settled", "stalled") and not is_linear_quadratic(problem):
+        if found.ending not in ("undefined", "unbounded") and not is_linear_quadratic(problem):
             found = escape(discrete, found, guess, minimiser)
         if has_arrived(found, allowed):
             return found

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -32,12 +32,12 @@ from dslc.solvers.ilqg.sweep import Tally
 from dslc.solvers.interface import Request
 from dslc.solvers.policy import Policy
 
-_FIRST_STEPS = 64
+_FIRST_STEPS, _WARM_ITERATIONS = 64, 200
 _MOST_STEPS, _MOST_NUMBERS = 2**19, 2**24  # the second bounds a mesh's arrays
 _ESCAPE_STEPS = 4096  # on which an escape of the Riccati equation is confirmed and timed
 _GRADINGS, _UNEVEN = 30, 6.0
 _CONTROL_ACCURACY, _SPARE_HALVINGS = 1e-3, 3
-_ROUNDING = 1e-13
+_ROUNDING, _KINK_BIAS, _NARROW = 1e-13, 1e-5, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,14 +85,14 @@ class Refiner:
             )
             raise Unsolved("the steps are too long for this model")
         discrete, guess = Discrete(problem, self.scheme, times), guessed(problem, times)
-        minimiser = partial(self._minimise, slack=0.0)
+        minimiser = partial(self._minimise, goal=self.goal, bias=_KINK_BIAS, widest=1.0)
         found = solve_afresh(
             discrete, problem, guess, warm or request.warm, minimiser, request.allowed
         )
         return level_of(discrete, found)
 
-    def _minimise(self, discrete: Discrete, slack: float) -> Descent:
-        found = minimise(discrete, self.goal, slack)
+    def _minimise(self, discrete: Discrete, goal: Goal, bias: float, widest: float) -> Descent:
+        found = minimise(discrete, goal, bias, widest)
         self.iterations += found.iterations
         return found
 
@@ -134,7 +134,9 @@ class Refiner:
         discrete = Discrete(self.problem, self.scheme, times)
         discrete.load(mesh.transferred(level.plan, times))
         if math.isfinite(discrete.roll(0.0)):
-            found = self._minimise(discrete, 0.01 * self.request.allowed(level.descent.cost))
+            tolerance = self.request.allowed(level.descent.cost) / (level.descent.size or 1.0)
+            goal = replace(self.goal, most_iterations=_WARM_ITERATIONS)
+            found = self._minimise(discrete, goal, min(_KINK_BIAS, tolerance / 100), _NARROW)
             if has_arrived(found, self.request.allowed):
                 return level_of(discrete, found)
         return self.afresh(times)
@@ -172,9 +174,11 @@ class Refiner:
                 break
             if is_met and (spare < 0 or self._control_has_settled(places, level)):
                 break
-        if not is_met and _diverges(costs):
+        if not is_met and is_linear_quadratic(self.problem) and _diverges(costs):
             reason = "the value grows without limit as the steps shrink; the problem is unbounded"
             raise Unsolved(reason, is_unbounded=True)
+        if not is_met and not error < max(abs(value), level.descent.size / 1e6) / 4:
+            raise Unsolved("the value does not settle as the steps shrink; it may be unbounded")
         place = places[-1] + (places[-1] - places[-2]) / (2**self.order - 1)
         place = np.clip(place, self.plant.lower, self.plant.upper)
         return Limit(value, error, place, level, coarse, self.order, self.iterations)

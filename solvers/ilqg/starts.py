@@ -59,7 +59,8 @@ def first_paths(
     yield _is_finite(discrete, guess)
     held = replace(guess, states=problem.start[None])
     yield _steadied(discrete, held)
-    yield _cheapest(discrete, _constant_plans(discrete.plant, held))
+    for sign in (0, 1, -1):
+        yield _first_dip(discrete, _moved_inside(discrete.plant, held, sign))
 
 
 def _is_finite(discrete: Discrete, plan: Plan) -> bool:
@@ -79,21 +80,23 @@ def _steadied(discrete: Discrete, plan: Plan) -> bool:
     return math.isfinite(discrete.roll(strides[int(costs.argmin())]))
 
 
-def _constant_plans(plant: Plant, guess: Plan) -> Iterator[Plan]:
-    """Controls of every magnitude inside the bounds, for a guess at which the model has no value."""
-    lower, upper = plant.lower, plant.upper
+def _moved_inside(plant: Plant, guess: Plan, sign: int) -> Iterator[Plan]:
+    """The guess, ever further from its bounds and pushed to one side, until the model has a value."""
     for size in _MAGNITUDES:
-        inset = np.minimum(size, (upper - lower) / 2)
-        for push in (0.0, size, -size):
-            controls = np.clip(np.nan_to_num(guess.controls) + push, lower + inset, upper - inset)
-            yield replace(guess, controls=controls)
+        inset = np.minimum(size, (plant.upper - plant.lower) / 2)
+        pushed = np.nan_to_num(guess.controls) + sign * size
+        yield replace(guess, controls=np.clip(pushed, plant.lower + inset, plant.upper - inset))
 
 
-def _cheapest(discrete: Discrete, plans: Iterable[Plan]) -> bool:
-    best = min(
-        plans, key=lambda plan: discrete.trial_cost if _is_finite(discrete, plan) else np.inf
-    )
-    return _is_finite(discrete, best)
+def _first_dip(discrete: Discrete, plans: Iterable[Plan]) -> bool:
+    """The first plan that is cheaper than the next. Later dips may be the integrator's faults."""
+    best, least = None, math.inf
+    for plan in plans:
+        if _is_finite(discrete, plan) and discrete.trial_cost <= least:
+            best, least = plan, discrete.trial_cost
+        elif best is not None:
+            break
+    return best is not None and _is_finite(discrete, best)
 
 
 def escape(discrete: Discrete, found: Descent, guess: Plan, minimiser: Minimiser) -> Descent:
@@ -104,7 +107,8 @@ def escape(discrete: Discrete, found: Descent, guess: Plan, minimiser: Minimiser
             break
         random = random or np.random.default_rng(0)
         best, plan, before = found, discrete.plan(), found.cost
-        origin, ranges = plan, discrete.ranges()
+        # The gains at a saddle would amplify a push.
+        origin, ranges = discrete.plan(gains=found.is_minimum), discrete.ranges()
         for direction in _directions(random, discrete.times, len(ranges)):
             if _pushed(discrete, origin, direction * ranges, found):
                 other = minimiser(discrete)
@@ -130,11 +134,13 @@ def _directions(random: np.random.Generator, times: Array, count: int) -> Iterat
 
 
 def _pushed(discrete: Discrete, plan: Plan, push: Array, found: Descent) -> bool:
-    """Makes the trial with the push that costs least or, if all cost more, one that matters."""
-    plans = [replace(plan, controls=plan.controls + size * push) for size in _MAGNITUDES]
+    """Makes a trial with a push that lowers the cost or, failing that, at most doubles it."""
+    plans = [replace(plan, controls=plan.controls + size * push) for size in (0, *_MAGNITUDES)]
     costs = np.array([discrete.trial_cost if _is_finite(discrete, p) else np.inf for p in plans])
     rises = costs - costs[0]
-    if rises.min() < -1e-6 * found.size:
-        return _is_finite(discrete, plans[int(rises.argmin())])
-    modest = np.flatnonzero(rises <= found.size)
-    return len(modest) > 0 and _is_finite(discrete, plans[modest[-1]])
+    modest = rises[: np.argmax(np.r_[~(rises <= found.size), True])]
+    if len(modest) < 2:
+        return False
+    # Beyond its first dip, a cost that is bounded says little about the distance.
+    turned = (np.diff(modest) > 0) & (modest[:-1] < -1e-6 * found.size)
+    return _is_finite(discrete, plans[int(np.argmax(np.r_[turned, True]))])

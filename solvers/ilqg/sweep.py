@@ -264,6 +264,7 @@ class _StepWriter:
         curvature, minus = value.part(1, n), self.length.like(-1.0)
         multiply(curvature, coupling.T, box.reduced, model.part(1, n), minus, lower=True)
         mirror(curvature)
+        self._flatten(curvature)
 
     def _damp(self, box: BoxProgramme, limits: Matrix) -> None:
         """Levenberg-Marquardt, in proportion to quantities that have the units of H."""
@@ -273,3 +274,10 @@ class _StepWriter:
                 size = abs(curvature.get(i, i)) + abs(box.gradient.get(i)) / limits.get(i, 2)
                 floor = limits.get(i, 3) * self._scheduled(Step.WEIGHT)
                 increase(curvature.at(i, i), (size + floor) * damping)
+
+    def _flatten(self, curvature: Matrix) -> None:
+        """Damping of the states in which the value is concave, which that of u cannot hold back."""
+        damping = self._tally(Tally.DAMPING).load(REAL)
+        with self.code.when(damping > 0):
+            for i in each(self.code, self.n):
+                increase(curvature.at(i, i), -curvature.get(i, i).at_most(0.0) * damping.at_most(1.0))
