@@ -1,0 +1,185 @@
+"""Widens the domain and halves the grid until the value at the start is accurate enough."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dslc.compiler.problem import Problem
+from dslc.dsl.arrays import Array
+from dslc.solvers.grid import clock
+from dslc.solvers.grid.estimate import Estimate, extrapolate
+from dslc.solvers.grid.lattice import Lattice
+from dslc.solvers.grid.limits import MOST_BYTES, Size, size_of
+from dslc.solvers.grid.march import March
+from dslc.solvers.grid.plan import Deadline, OutOfTime, Plan, Sheet
+from dslc.solvers.grid.scheme import schemes
+from dslc.solvers.interface import Request
+
+MOST_WORK = 2e9  # links times steps, on one grid
+SPARE_WORK = (2e4, 4e5, 3e7, 3e7)  # to spend on the region and the control, by the number of axes
+STEADY_STEPS = 40  # what a steady state costs, in steps
+MOST_WIDENINGS = 8
+SLACK = 0.01  # the share of the tolerance that iterations may leave
+
+
+class Refinement:
+    """`sheets` are the solutions so far, each on a grid twice as fine as the one before."""
+
+    def __init__(self, problem: Problem, request: Request, deadline: Deadline) -> None:
+        self.problem, self.request, self.deadline = problem, request, deadline
+        self.sheets: list[Sheet] = []
+        self.cutoff = math.inf  # how far the value moved on the last widening
+        self.wider: list[float] = []  # the value at the start on each domain that was tried
+        self.limit: str | None = None  # what ended the refinement early
+
+    def run(self, plan: Plan, rough: Sheet) -> None:
+        try:
+            self._refine(plan, rough)
+        except OutOfTime:
+            self.limit = "the time allowed"
+
+    def _refine(self, plan: Plan, rough: Sheet) -> None:
+        self.sheets = [self._solve(plan, rough)]
+        if len(plan.axes) > 1:
+            self._balance()
+        self._widen()
+        while len(self.sheets) < 3 or not self._is_done():
+            finer = self.sheets[-1].plan.halved()
+            if self._size(finer).memory > MOST_BYTES or self._work(finer) > MOST_WORK:
+                self.limit = "the largest grid allowed"
+                return
+            self.sheets.append(self._solve(finer, self.sheets[-1]))
+
+    def _solve(self, plan: Plan, near: Sheet) -> Sheet:
+        allowed = self.request.allowed(_at_start(near))
+        plan = replace(plan, slack=min(max(SLACK * allowed, 1e-14 * plan.scale), 1e-4 * plan.scale))
+        shape = " x ".join(str(axis.cells.sum()) for axis in plan.axes)
+        self.request.progress(f"solving on a grid of {shape or 'integer'} cells", None)
+        return March(self.problem, plan, self.deadline).solve(near)
+
+    def _size(self, plan: Plan) -> Size:
+        return size_of(self.problem, [int(axis.cells.sum()) for axis in plan.axes], plan.points)
+
+    def _work(self, plan: Plan) -> float:
+        steps = sum(len(times) for times in clock.stretches(self.problem, plan))
+        size = self._size(plan)
+        return (size.links + 100) * (steps + STEADY_STEPS * self.problem.is_endless)
+
+    def _balance(self) -> None:
+        """Halves alone, while that is cheap, the axis or the step that leaves the most error."""
+        for _ in range(4):
+            sheet = self.sheets[0]
+            plan = sheet.plan
+            options = [
+                replace(plan, axes=(*plan.axes[:a], axis.halved(), *plan.axes[a + 1 :]))
+                for a, axis in enumerate(plan.axes)
+            ]
+            options += [replace(plan, splits=2 * plan.splits)] * bool(sheet.steps)
+            if self._work(options[0].halved().halved()) > 2 * SPARE_WORK[len(plan.axes)]:
+                return
+            tried = [self._solve(option, sheet) for option in options]
+            moves = np.array([self._distance(sheet, other, sheet.lattice) for other in tried])
+            if moves.max() < max(2 * (moves.sum() - moves.max()), 2):
+                return
+            self.sheets = [tried[moves.argmax()]]
+
+    def _distance(self, sheet: Sheet, other: Sheet, lattice: Lattice) -> float:
+        """Between two solutions near the start, in tolerances."""
+        near = [
+            lattice.start + lattice.moved(a, s)[lattice.start]
+            for a in range(len(lattice.axes))
+            for s in (-2, 2)
+        ]
+        gaps = np.abs(other.lattice.resampled(other.value, lattice) - sheet.value)
+        return float(max(gaps[lattice.start], gaps[near].mean())) / self._allowed(sheet)
+
+    def _allowed(self, sheet: Sheet) -> float:
+        return max(self.request.allowed(_at_start(sheet)), 1e-300)
+
+    def _widen(self) -> None:
+        """The nodes that two domains share are the same, so only the cut-off makes a difference."""
+        self.wider = [_at_start(self.sheets[0])]
+        for _ in range(MOST_WIDENINGS):
+            sheet = self.sheets[0]
+            wider = self._solve(sheet.plan.widened(), sheet)
+            self.wider.append(_at_start(wider))
+            self.cutoff = abs(self.wider[-1] - self.wider[-2])
+            watched = self._watched(sheet)
+            gaps = np.abs(wider.lattice.resampled(wider.value, sheet.lattice) - sheet.value)[
+                watched
+            ]
+            calm = (gaps <= 0.5 * self._allowed_at(sheet.value[watched])).all()
+            if self.cutoff <= 0.05 * self._allowed(sheet) and (calm or len(self.wider) > 3):
+                return
+            self.sheets = [wider]
+
+    def _watched(self, sheet: Sheet) -> np.ndarray:
+        """The nodes of the region that is reported."""
+        return sheet.lattice.inside(self.region())
+
+    def region(self) -> Array:
+        box, asked = self.sheets[0].plan.box, self.problem.region
+        return np.where(np.isfinite(asked), np.clip(asked, box[:, :1], box[:, 1:]), box)
+
+    def _allowed_at(self, values: Array) -> Array:
+        """Small values are held to the tolerance of a typical one."""
+        typical = max(
+            np.abs(values).mean() if len(values) else 0, abs(_at_start(self.sheets[-1])), 1e-300
+        )
+        return np.asarray(self.request.allowed(typical) * np.maximum(np.abs(values) / typical, 1))
+
+    def value(self) -> Estimate:
+        """At the start, with all errors together."""
+        values = np.array([_at_start(sheet) for sheet in self.sheets])
+        found, last = extrapolate(values), self.sheets[-1]
+        rest = (
+            2 * self.cutoff + 2 * last.plan.slack + 2 * last.unsettled + _doubt(last, self.problem)
+        )
+        return replace(found, error=found.error + rest)
+
+    def control(self) -> Estimate:
+        return extrapolate(np.array([s.control[:, s.lattice.start] for s in self.sheets]))
+
+    def region_errors(self) -> Array:
+        """In tolerances, at the nodes of the coarsest grid that lie in the region."""
+        first = self.sheets[0]
+        watched = self._watched(first)
+        levels = [s.value[s.lattice.refined(first.lattice, watched)] for s in self.sheets[-4:]]
+        found = extrapolate(np.array(levels))
+        return np.asarray(found.error / self._allowed_at(found.value))
+
+    def _is_done(self) -> bool:
+        last, value = self.sheets[-1], self.value()
+        allowed = self.request.allowed(float(value.value))
+        if value.error > allowed:
+            return 2 * self.cutoff > allowed  # a finer grid would not help
+        if self._work(last.plan.halved()) > SPARE_WORK[len(last.plan.axes)] * (
+            8 if np.isfinite(self.problem.region).any() else 1
+        ):
+            return True
+        control, sizes = self.control(), np.abs(last.control[:, last.lattice.inside(last.plan.box)])
+        typical = np.maximum(
+            np.abs(control.value), np.median(sizes, axis=1) / 4 if sizes.size else 0
+        )
+        relative = allowed / max(abs(float(value.value)), last.plan.scale)
+        sharp = (control.error <= 3 * relative * typical).all()
+        return bool(sharp and (self.region_errors() <= 1).all())
+
+
+def _at_start(sheet: Sheet) -> float:
+    return float(sheet.value[sheet.lattice.start])
+
+
+def _doubt(sheet: Sheet, problem: Problem) -> float:
+    """Within a cell of a free boundary, every grid so far may have stopped by mistake."""
+    lattice, held = sheet.lattice, sheet.modes[problem.mode].held[0]
+    payoffs, start = schemes(problem)[problem.mode].payoffs, lattice.start
+    doubt = 0.0
+    for a in range(len(lattice.axes) * bool(held[start] and payoffs.obstacles)):
+        near = [start + lattice.moved(a, step)[start] for step in (-1, 1)]
+        if not held[near].all():
+            doubt = max(doubt, abs(sheet.value[near].sum() - 2 * sheet.value[start]) / 4)
+    return doubt

@@ -1,0 +1,152 @@
+"""The grid solver from start to result: survey, refine, and say what was found."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from dslc.compiler.failures import modes
+from dslc.compiler.minimiser import FAR
+from dslc.compiler.problem import Problem
+from dslc.compiler.undefined import point, undefined
+from dslc.dsl.errors import ModelError
+from dslc.solvers.grid.march import Diverged
+from dslc.solvers.grid.plan import Deadline, OutOfTime, Sheet
+from dslc.solvers.grid.refine import MOST_WIDENINGS, Refinement
+from dslc.solvers.grid.scheme import schemes
+from dslc.solvers.grid.survey import Survey, Trouble, survey
+from dslc.solvers.grid.tables import grid_policy
+from dslc.solvers.interface import Request, Result
+
+METHOD = "finite differences with policy iteration"
+SECONDS = 90.0  # the budget, where the request has none
+SURE_TROUBLE = 0.01  # a share of the paths that the coarse grid's own blur cannot explain
+
+
+def run(problem: Problem, request: Request) -> Result:
+    deadline = Deadline(time.perf_counter() + (request.budget or SECONDS))
+    with np.errstate(all="ignore"):
+        try:
+            return _run(problem, request, deadline)
+        except OutOfTime:
+            return _failure("The time allowed ran out before the first grid was solved.")
+        except Diverged:
+            return _failure("The value overflows on the grid, so the optimum may be unbounded.")
+
+
+def _run(problem: Problem, request: Request, deadline: Deadline) -> Result:
+    request.progress("finding where paths go", None)
+    found = survey(problem, Deadline(deadline.moment + 10))
+    may_stop = any(scheme.payoffs.obstacles for scheme in schemes(problem).values())
+    if found.trouble and found.trouble.share > SURE_TROUBLE and not may_stop:
+        return _failure(_undefined(problem, found.trouble))
+    refinement = Refinement(problem, request, deadline)
+    try:
+        refinement.run(found.plan, found.sheet)
+    except Diverged:
+        refinement = Refinement(problem, request, deadline)
+        refinement.run(replace(found.plan, monotone=True), found.sheet)
+    return _result(refinement, found)
+
+
+def _result(refinement: Refinement, found: Survey) -> Result:
+    problem, sheets = refinement.problem, refinement.sheets or [found.sheet]
+    last = sheets[-1]
+    value, error, gain = float(last.value[last.lattice.start]), None, 0.0
+    control = last.control[:, last.lattice.start]
+    if len(sheets) >= 3:
+        estimate = refinement.value()
+        value, error, gain = float(estimate.value), float(estimate.error), float(estimate.gain)
+        control = _best_control(refinement)
+    reason = _shortfall(refinement, found, value, error)
+    if np.abs(control).max(initial=0) >= FAR / 2:
+        name = problem.control_names[np.abs(control).argmax()]
+        return _failure(
+            f"The Hamiltonian is unbounded below in `{name}`; bound it or charge for it."
+        )
+    return Result(
+        status="failed" if reason else "converged",
+        value=value,
+        error=None if refinement.cutoff > refinement.request.allowed(value) else error,
+        control=control,
+        policy=lambda: grid_policy(problem, sheets, gain),
+        method=METHOD,
+        notes=(*filter(None, [reason]), *_remarks(refinement, last)),
+        details={"nodes": list(last.lattice.shape), "steps": last.steps, "grids": len(sheets)},
+        region=refinement.region() if refinement.sheets else None,
+    )
+
+
+def _best_control(refinement: Refinement) -> np.ndarray:
+    problem, last = refinement.problem, refinement.sheets[-1]
+    scheme, control = schemes(problem)[problem.mode], last.control[:, last.lattice.start].copy()
+    smooth = [*scheme.controls.continuous, *scheme.steering]
+    control[smooth] = refinement.control().value[smooth]
+    ends = [end[j] for end in (problem.lower, problem.upper) for j in range(problem.u.size)]
+    bounds = scheme.payoffs.at(ends, problem.start_time, problem.start) if ends else []
+    return np.clip(control, *np.reshape(bounds, (2, -1)))
+
+
+def _shortfall(
+    refinement: Refinement, found: Survey, value: float, error: float | None
+) -> str | None:
+    problem, allowed = refinement.problem, refinement.request.allowed(value)
+    if error is not None and error <= allowed:
+        return None
+    if len(refinement.wider) <= MOST_WIDENINGS or 2 * refinement.cutoff <= allowed:
+        return f"The tolerance was not reached within {refinement.limit}."
+    if found.trouble:
+        return _undefined(problem, found.trouble)
+    moves = np.abs(np.diff(refinement.wider))
+    if problem.constraints and any(limit.kind == "path" for limit in problem.constraints):
+        return "The value does not settle as the domain widens; a constraint may be impossible to keep."
+    if problem.is_endless and not float(problem.discount) and moves[-1] > 2 * moves[-2]:
+        message = "the total grows without limit over an infinite horizon"
+        raise ModelError(message, problem.model.lines.get("horizon"), "add a `discount`")
+    return "The value does not settle as the domain widens, so the optimum may be unbounded."
+
+
+def _remarks(refinement: Refinement, last: Sheet) -> list[str]:
+    problem, remarks = refinement.problem, []
+    start = last.lattice.start
+    if last.modes[problem.mode].held[0, start] <= 0:
+        payoffs = schemes(problem)[problem.mode].payoffs
+        for obstacle, failure in (
+            (o, f) for o in payoffs.obstacles for f in problem.failures if f.span == o.span
+        ):
+            assert obstacle.after is not None
+            (cost,) = payoffs.at([obstacle.cost], problem.start_time, problem.start)
+            gap = last.value[start] - cost - last.modes[obstacle.after].value[0, start]
+            if gap <= last.plan.slack:
+                remarks.append(f"The adversary fails `{failure.name}` at once.")
+    if len(refinement.sheets) >= 3 and np.isfinite(problem.region).any():
+        if (worst := refinement.region_errors().max(initial=0)) > 3:
+            remarks.append(
+                f"In parts of the region the error may be {worst:.0f} times the tolerance."
+            )
+    return remarks
+
+
+def _undefined(problem: Problem, trouble: Trouble) -> str:
+    mode = modes(problem)[trouble.mode]
+    roots = [mode.running, mode.drift, mode.diffusion, mode.terminal]
+    roots += [n for stop in mode.stops for n in (stop.cost, stop.trigger) if n is not None]
+    roots += [n for jump in mode.jumps for n in (jump.rate, jump.cost, jump.shift)]
+    inputs = point(mode, trouble.time, trouble.state, trouble.control)
+    fault = undefined(
+        mode,
+        [root for root in roots if root.symbols <= frozenset().union(*(v.symbols for v in inputs))],
+        inputs,
+    )
+    what = fault.message if fault else "the model has no value"
+    line = f" (line {fault.span.line})" if fault and fault.span else ""
+    place = ", ".join(
+        f"{name} = {x:.3g}" for name, x in zip(mode.state_names, trouble.state, strict=True)
+    )
+    return f"About {100 * trouble.share:.2g}% of paths are, by t = {trouble.time:.3g}, at places such as {place}, where {what}{line}."
+
+
+def _failure(reason: str) -> Result:
+    return Result("failed", None, None, None, None, METHOD, notes=(reason,))
