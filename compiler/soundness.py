@@ -49,7 +49,7 @@ def start_bounds(problem: Problem) -> tuple[Array, Array]:
     inputs = point(problem, problem.start_time, problem.start, np.zeros(problem.u.size))
     lower, upper = (end[:, 0] for end in evaluate([problem.lower, problem.upper], inputs))
     if len(empty := np.flatnonzero(~(lower <= upper))):
-        i = empty[0]
+        i = int(empty[0])
         message = f"at the start, the range of `{problem.control_names[i]}` is empty"
         raise ModelError(f"{message}: [{lower[i]:g}, {upper[i]:g}]", _control_span(problem, i))
     return lower, upper
@@ -81,7 +81,7 @@ def _free_linear_controls(problem: Problem) -> Iterator[ModelError]:
     others += [node for jump in problem.jumps for node in (jump.shift, jump.cost)]
     others += [node for jump in problem.jumps if jump.size for node in jump.size.arguments]
     free = np.isinf(problem.lower.value[:, 0]) & np.isinf(problem.upper.value[:, 0])
-    for i in np.flatnonzero(free):
+    for i in np.flatnonzero(free).tolist():
         found = degrees([problem.drift, problem.running, *others], {u: np.arange(u.size) == i})
         drift, running, *rest = (entries.max(initial=ZERO) for entries in found)
         name = problem.control_names[i]

@@ -142,11 +142,11 @@ def _is_caption(cells: list[str]) -> bool:
 
 def _is_header(cells: list[str], below: list[Row]) -> bool:
     """A header that holds numbers: `,0,1,2` over row labels, or `Year,2024` over a wider table."""
-    if not cells[0] and all(cells[1:]):
+    if len(cells) > 1 and not cells[0] and all(cells[1:]):
         return cells[1:] in ([str(j + base) for j in range(len(cells) - 1)] for base in (0, 1)) or (
             all(row[0] and not _is_number(row[0]) for _, row in below)
         )
-    return not _is_number(cells[0]) and _is_caption(below[0][1]) and len(below) > 1
+    return _is_caption(cells[:1]) and _is_caption(below[0][1]) and len(below) > 1
 
 
 def _bare(cell: str) -> str:

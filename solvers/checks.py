@@ -68,7 +68,7 @@ def with_reference(
 
 
 def judged(result: Result, allowed: float | None) -> Result:
-    """Failed, with the reason first among the notes, if a check failed or the tolerance is missed."""
+    """Failed, with the reason as the first note, if a check fails or the tolerance is missed."""
     if result.status == "failed":
         return result
     reasons = [f"The check `{check.name}` failed." for check in result.checks if not check.passed]

@@ -1,4 +1,4 @@
-"""`dslc check`: every solver that applies, against the oracle, each other and the model's claims."""
+"""`dslc check`: every solver that applies, against the oracle, each other and the claims."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ def compare(model: Model, job: Job) -> Comparison:
     for claim in model.claims:
         if claim.kind == "V":
             checks += formula_checks(reduction.written, claim)
+        # For a formula, this is its value at the start, which also tests the boundary conditions.
         checks += (_claimed(claim, solution, tolerance) for solution in claimants)
     return Comparison(model.source.name, tuple(solutions), skipped, tuple(checks))
 

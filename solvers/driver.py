@@ -94,9 +94,8 @@ class _Run:
 
     def _result(self, solver: Solver, options: Mapping[str, Any], budget: float | None) -> Result:
         job, tolerance = self.job, self.tolerance
-        warm = job.warm and reduced_policy(
-            self.reduction, job.warm.policy_for(self.reduction.written)
-        )
+        earlier = job.warm.policy_for(self.reduction.written) if job.warm else None
+        warm = reduced_policy(self.reduction, earlier) if earlier else None
         request = Request(
             tolerance.allowed_reduced,
             options,

@@ -52,7 +52,7 @@ def _worst(name: str, shares: Array) -> Check:
 
 def _gap(payment: Node, value: Node, inputs: Mapping[Node, Array], scale: float = 0) -> Array:
     paid, held = (found[:, 0, 0] for found in evaluate([payment, value], inputs))
-    return (paid - held) / (np.abs(paid) + np.abs(held) + scale + 1e-300)
+    return np.asarray((paid - held) / (np.abs(paid) + np.abs(held) + scale + 1e-300))
 
 
 def _allowed_points(problem: Problem) -> dict[Node, Array]:

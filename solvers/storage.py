@@ -143,7 +143,7 @@ def _solution(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Solution:
         value=None if summary["value"] is None else problem.sign * summary["value"],
         error=summary["error"],
         control=arrays.get(header["control"]),
-        policy=policy and (lambda: policy),
+        policy=(lambda: policy) if policy else None,
         method=summary["method"],
         checks=tuple(
             Check(c["name"], c["error"], c["tolerance"], c["detail"]) for c in summary["checks"]

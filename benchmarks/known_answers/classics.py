@@ -84,7 +84,7 @@ def perpetual_put(rng):
 
 def exchange(rng):
     """Margrabe's option, on correlated assets."""
-    text, S, K, r, sigma, T = _market(rng)
+    text, S, K, _, sigma, T = _market(rng)
     other, rho = pick(rng, 0.15, 0.4), pick(rng, -0.8, 0.8)
     text = text.replace("noise W", f"state P = K\nnoise W[2] correlation [[1, {rho}], [{rho}, 1]]")
     text += f"""horizon {T}
@@ -112,7 +112,7 @@ def merton(rng):
         horizon {T}\ndiscount {rho}\nstate X = {X}\ncontrol p, c in [0, inf]\nnoise W
         dX = ({r}*X + {excess}*{held} - c) dt + {sigma}*{held} dW
         constraint X >= 0\nrunning reward U(c)\n"""
-        + "terminal reward U(X)" * (T < np.inf)
+        + "terminal reward U(X)" * (np.inf > T)
     )
     return text, (1 / nu + (1 - 1 / nu) * exp(-nu * T)) ** R * X ** (1 - R) / (1 - R)
 

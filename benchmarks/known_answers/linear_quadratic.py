@@ -8,7 +8,7 @@ from scipy.linalg import solve_continuous_are
 
 from known_answers.case import Case, pick, unit, written
 
-_CHANCES = {
+CHANCES = {
     **{"discount": 0.4, "affine": 0.5, "cross term": 0.4, "time-varying": 0.2, "risk": 0.2},
     **{"state noise": 0.25, "controlled noise": 0.25, "jumps": 0.25, "hazard": 0.12},
     **{"failure": 0.12, "regimes": 0.12, "endless": 0.2, "sabotage": 0.05},
@@ -154,9 +154,9 @@ def model_text(d: Data, horizon, units, C, features) -> str:
     return "\n".join(lines + ["terminal cost C*x'*G*x"] * ("endless" not in features))
 
 
-def draw(rng, sizes=(1, 1, 2, 2, 3, 5, 10, 25, 50), allowed=tuple(_CHANCES)) -> Case:
+def draw(rng, sizes=(1, 1, 2, 2, 3, 5, 10, 25, 50), allowed=tuple(CHANCES)) -> Case:
     n = int(rng.choice(sizes))
-    features = {name for name in allowed if rng.random() < _CHANCES[name]}
+    features = {name for name in allowed if rng.random() < CHANCES[name]}
     if "endless" in features:
         features &= {"endless", "discount", "cross term"}
         n = min(n, 10)  # with few controls, larger ones are too ill-conditioned for the reference

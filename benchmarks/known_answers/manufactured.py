@@ -244,7 +244,7 @@ def coupled(rng) -> Case:
 
 
 def separable(rng) -> Case:
-    """Copies of a one-state problem from different starts, seen through a rotation and new units."""
+    """Copies of a one-state problem from different starts, rotated and in new units."""
     size = int(rng.choice([2, 3, 6, 12, 25, 50]))
     features = {
         name for name, chance in (("discount", 0.3), ("noise-free", 0.7)) if rng.random() < chance

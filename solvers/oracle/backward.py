@@ -79,7 +79,7 @@ def trace_back(equations: Equations, last: Array, times: Array) -> Curves:
 def _steps(
     equations: Equations, last: Array, early: float, late: float, tolerance: float
 ) -> Iterator[Any]:
-    """The stepper after each step. Its clock is the time before `late`, which resolves stiff ends."""
+    """The stepper after each step. Its clock is the time before `late`, to resolve stiff ends."""
     from scipy.integrate import DOP853, LSODA
 
     length = late - early
@@ -91,7 +91,7 @@ def _steps(
 
     def floor(y: Array) -> Array:
         size = equations.size(y)
-        return tolerance * (size + 1e-12 * size.max()) + 1e-290
+        return tolerance * (size + 1e-12 * float(size.max())) + 1e-290
 
     slope = rate(0.0, last)
     if not np.isfinite(slope).all():

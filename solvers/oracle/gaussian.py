@@ -84,7 +84,7 @@ def _box(at: Function, dimension: int, k: float) -> Array | None:
         if at_edge.any():
             box = box + at_edge * width * [-1, 1]
         elif (np.diff(found) > width / 2).all():
-            return found
+            return np.asarray(found)
         else:
             box = found
         if np.abs(box).max() > 1e7:

@@ -79,7 +79,7 @@ def _may_ruin(problem: Problem, jump: Jump, inputs: dict[Node, Array]) -> bool:
 
 def _inside(problem: Problem, scaling: Scaling) -> Array:
     """Small positive controls, within the bounds."""
-    return np.clip(0.01 * problem.start[0] ** scaling.amounts, *start_bounds(problem))
+    return np.clip(0.01 * float(problem.start[0]) ** scaling.amounts, *start_bounds(problem))
 
 
 class _Merton:

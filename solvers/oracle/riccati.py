@@ -153,7 +153,9 @@ def _unbounded(problem: Problem, time: float) -> ModelError:
 def _policy(equation: RiccatiEquation, knots: Array | None, tables: list[Array]) -> Policy:
     problem, regimes, d = equation.problem, equation.regimes, equation.d
     z = nodes.stack([continuous_state(problem), 1.0])
-    chosen = nodes.apply("eq", regimes.number(regimes.symbol), np.arange(regimes.count) * 1.0)
+    chosen = nodes.apply(
+        "eq", regimes.number(regimes.symbol), np.arange(regimes.count, dtype=float)
+    )
     # Where each state stands in z; an integer state takes the zero that follows it.
     is_integer = np.array(problem.state_kinds) == "integer"
     places = np.where(is_integer, d, np.cumsum(~is_integer) - 1)

@@ -46,7 +46,7 @@ class Regimes:
 
     def values(self) -> Array:
         every = list(itertools.product(*map(range, self.sizes)))
-        return np.reshape(every, (self.count, len(self.rows), 1)) + self.first[:, None]
+        return np.asarray(np.reshape(every, (self.count, len(self.rows))) + self.first)[..., None]
 
     def number(self, integers: Node) -> Node:
         strides = np.cumprod([1, *self.sizes[:0:-1]])[::-1][: len(self.rows)]
@@ -112,13 +112,13 @@ class _ModeTerms:
         noise = problem.diffusion[self.rows]
         weights = {continuous_state(problem): 1.0, problem.u: 1.0}
         varies = (degrees([noise], weights)[0] > 0).any(0)
-        additive = nodes.stack([noise, nodes.zeros(1, len(varies))]).T[np.flatnonzero(~varies)]
+        additive = nodes.stack([noise, nodes.zeros(1, noise.shape[1])]).T[np.flatnonzero(~varies)]
         (additive,) = substitute([additive], dict.fromkeys(weights, 0.0))
         self.fixed = [
             quadratic_form(problem.running, problem),
             _linear_form(problem.drift[self.rows], problem),
             nodes.spread(additive.T @ additive, (d, d)),
-            *(_linear_form(noise.T[j].T, problem) for j in np.flatnonzero(varies)),
+            *(_linear_form(noise.T[j].T, problem) for j in np.flatnonzero(varies).tolist()),
         ]
         self.chances = list(self._chances())
 
@@ -189,7 +189,8 @@ def _few(factors: Array) -> Array:
     flat = factors.reshape(count, regimes, -1).swapaxes(0, 1)
     _, sizes, directions = np.linalg.svd(flat, full_matrices=False)
     rank = max(1, int((sizes > 1e-14 * sizes[:, :1]).sum(1).max()))
-    return (sizes[..., None] * directions)[:, :rank].swapaxes(0, 1).reshape(rank, regimes, *shape)
+    kept: Array = (sizes[..., None] * directions)[:, :rank]
+    return kept.swapaxes(0, 1).reshape(rank, regimes, *shape)
 
 
 class RiccatiEquation:
@@ -257,7 +258,7 @@ def closed_loop(hamiltonians: list[Array], gains: list[Array]) -> Array:
 def _minimiser(curvature: Array, slope: Array) -> Array:
     try:
         np.linalg.cholesky(curvature)
-        return -np.linalg.solve(curvature, slope)
+        return np.asarray(-np.linalg.solve(curvature, slope), dtype=float)
     except np.linalg.LinAlgError:
         if not np.isfinite(curvature).all():
             return slope * np.nan
@@ -272,4 +273,4 @@ def _minimiser(curvature: Array, slope: Array) -> Array:
 def entry_sizes(P: Array) -> Array:
     """What each entry's error is measured against, whatever the units of the states."""
     spread = np.sqrt(np.abs(np.diagonal(P, 0, -2, -1)))[..., None]
-    return np.maximum(np.abs(P), spread * spread.mT)
+    return np.asarray(np.maximum(np.abs(P), spread * spread.mT))

@@ -99,7 +99,7 @@ def check(
 
 
 def derive(model: Model | FilePath) -> Derivation:
-    """The Hamiltonian, first-order conditions, HJB and Riccati equations, and which solvers apply."""
+    """The Hamiltonian, the HJB and Riccati equations, and which solvers apply."""
     from dslc.derivation import derivation
 
     return derivation(_model(model))

@@ -38,16 +38,17 @@ class Derivation:
 def derivation(model: Model) -> Derivation:
     reduction = prepare(model)
     problem = reduction.problem
-    refusals = {name: why and why.message for name, why in choice.refusals(problem).items()}
-    oracle = find_oracle(problem)
+    refusals = {
+        name: why.message if why else None for name, why in choice.refusals(problem).items()
+    }
     sentences = [
-        f"{name} does not apply: {why}."
-        if why
-        else f"{name} applies{f': {oracle.name}' * (name == 'oracle') if oracle else ''}."
+        f"{name} does not apply: {why}." if why else f"{name} applies."
         for name, why in refusals.items()
     ]
+    if not refusals["oracle"] and (oracle := find_oracle(problem)):
+        sentences[0] = f"oracle applies: {oracle.name}."
     for solver, reason in choice.preferred(problem):
         sentences.append(f"auto takes {solver.name}, because {reason}.")
         break
-    solvers = Section("solvers", "Solvers", tuple(sentences))
+    solvers = Section.of_sentences("applicability", "Solvers", sentences)
     return Derivation((*derive(reduction.written, reduction), solvers), refusals)

@@ -136,9 +136,7 @@ def show_statistics(found: Statistics) -> None:
             ("policy", [facts["policy"]]),
             (
                 "run",
-                [
-                    f"{facts['paths']:,} paths of {facts['steps']:,} steps in {facts['seconds']:.2g} s"
-                ],
+                [f"{found.paths:,} paths of {found.steps:,} steps in {found.seconds:.2g} s"],
             ),
         ]
     )
@@ -185,7 +183,8 @@ def say(message: str, style: str = "") -> None:
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Progress]:
     """On a terminal's standard error, once the work has gone on for a moment."""
-    began, bars = time.monotonic(), []
+    began = time.monotonic()
+    bars: list[Any] = []
 
     def report(activity: str, share: float | None) -> None:
         if not sys.stderr.isatty() or time.monotonic() - began < QUIET_SECONDS:
