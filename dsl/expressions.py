@@ -23,6 +23,7 @@ from dslc.dsl.parser import Syntax
 
 Locals = Mapping[str, Node]
 
+_BRACKETED = ("brackets", "comprehension", "numbers")
 CALL_COST = 8  # operations that one call of a function counts as
 
 
@@ -117,6 +118,9 @@ class Scope:
         if math.isinf(value):
             raise ModelError("this number is too large", hint="write `inf` for infinity")
         return nodes.number(value)
+
+    def _numbers(self, syntax: Syntax, local: Locals) -> Node:
+        return nodes.number([float(entry) for entry in syntax.children[0].text[1:-1].split(",")])
 
     def _string(self, syntax: Syntax, local: Locals) -> Node:
         raise ModelError(
@@ -257,7 +261,7 @@ class Scope:
 
     def _brackets(self, syntax: Syntax, local: Locals) -> Node:
         items = list(self._items(syntax, local))
-        is_row = [item.kind in ("brackets", "comprehension") for item, _ in items]
+        is_row = [item.kind in _BRACKETED for item, _ in items]
         if any(is_row) and not all(is_row):
             raise ModelError(
                 "these brackets mix rows of a matrix with entries of a vector",
@@ -275,8 +279,10 @@ class Scope:
         return ((syntax.children[0], bound) for bound in self.bindings(syntax.children[1:], local))
 
     def _row(self, syntax: Syntax, local: Locals) -> list[Node]:
+        if syntax.kind == "numbers":
+            return [self.build(syntax)]
         items = list(self._items(syntax, local))
-        if any(item.kind in ("brackets", "comprehension") for item, _ in items):
+        if any(item.kind in _BRACKETED for item, _ in items):
             raise ModelError("arrays have at most two dimensions", syntax.span)
         return [self.build(*item) for item in items]
 
