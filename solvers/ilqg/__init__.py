@@ -41,7 +41,7 @@ def _run(problem: Problem, request: Request) -> Result:
         with np.errstate(all="ignore"):
             return _method("steps" in request.options and not request.check)(problem, request)
     except Unsolved as failure:
-        if failure.is_unbounded and why_not_riccati(problem) is None:
+        if failure.ending == "unbounded" and why_not_riccati(problem) is None:
             raise ModelError(str(failure), problem.model.lines.get("running")) from None
         return Result("failed", None, None, None, None, "iLQG", notes=(f"iLQG failed: {failure}.",))
 

@@ -7,6 +7,7 @@ bound, as for sqrt(u), the bounds start inside and move out.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def minimise(discrete: Discrete, goal: Goal, bias: float = 1e-6, widest: float =
         if not math.isfinite(discrete.roll(0.0)):
             discrete.widths[:] = 0.0
             discrete.roll(0.0)
-        found = _descend_inside(discrete, goal)
+        found = _descend_inside(discrete, replace(goal, precision=goal.precision + 1e-5 * share))
         iterations += found.iterations
         discrete.widths[:] = 0.0
         change = discrete.roll(0.0) - float(discrete.step_costs().sum() + discrete.final_cost)

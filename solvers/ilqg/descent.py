@@ -1,8 +1,8 @@
 """Iterates one discrete problem to a stationary point.
 
 Each round sweeps backwards and searches along the step. The merit is the nominal cost plus the
-noise's premium, with the value model frozen. The dynamics' curvature joins in once long steps
-succeed, and damping rises when the model is not convex or a step must be cut short.
+noise's premium, with the value model frozen. The model starts convex, and becomes Newton's once long
+steps succeed, and damping rises when the model is not convex or a step must be cut short.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ Ending = Literal["settled", "stalled", "exhausted", "unbounded", "undefined"]
 
 MOST_ITERATIONS = 1000
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e12
+_WINDOW, _CREEP = 50, 1e-8  # iteration ends if so many steps gain only this share of the cost
+_SHARES = (0.0, 0.5, 0.8, 0.93, 0.98, 0.995, 0.999, 1.0)  # of Newton's curvature
 _SHORTEST_STRIDE = 1e-3
 _SUFFICIENT = 0.05  # the share of the predicted gain that a step must achieve
 _RUNAWAY = 1e40  # a cost that falls by this many times its first size has no floor
@@ -50,7 +52,9 @@ def descend(discrete: Discrete, goal: Goal) -> Descent:
 class _Search:
     def __init__(self, discrete: Discrete, goal: Goal) -> None:
         self.discrete, self.goal, self.noisy = discrete, goal, discrete.plant.is_noisy
-        self.damping, self.newton, self.rest, self.patience = 0.0, False, 0, 1
+        # With noise each model has its own fixed point, so there are only two.
+        self.shares = (1.0,) if discrete.plant.is_quadratic else (0.0, 1.0) if self.noisy else _SHARES
+        self.rung, self.leap, self.damping = 0, len(self.shares), 0.0
         self.gap, self.premium = math.inf, 0.0
         self.doubted = math.inf  # the cost at which settling was last put to the test
         self._accept(discrete.trial_cost)
@@ -61,11 +65,15 @@ class _Search:
         self.cost, self.size = cost, self.discrete.trial_size
 
     def run(self) -> Descent:
-        ending, iterations = None, 0
+        ending, iterations, earlier = None, 0, math.inf
         while ending is None:
-            ending = self._iterate() if iterations < self.goal.most_iterations else "exhausted"
-            iterations += 1
-        is_minimum = not self.damping and (self.newton or self.discrete.is_linear)
+            ending, iterations = self._iterate(), iterations + 1
+            if ending is None and iterations % _WINDOW == 0:
+                # When progress is this slow, the model's own forecast means little.
+                gain, earlier = abs(earlier - self.cost), self.cost
+                if iterations >= self.goal.most_iterations or gain <= _CREEP * self.size:
+                    ending, self.gap = "exhausted", 4 * gain
+        is_minimum = not self.damping and self.shares[self.rung] == 1
         cost, size = self.cost + self.premium, self.size + abs(self.premium)
         return Descent(ending, cost, size, self.gap, iterations, is_minimum)
 
@@ -95,24 +103,24 @@ class _Search:
 
     def _stays_settled(self) -> bool:
         """Tries the whole second-order model, undamped, which tells a minimum from a saddle."""
-        is_whole = self.newton or self.discrete.is_linear or (self.noisy and self.rest >= 0)
-        if (is_whole and not self.damping) or self.doubted - self.cost <= self.enough:
+        top = len(self.shares) - 1
+        if (self.rung == top and not self.damping) or self.doubted - self.cost <= self.enough:
             return True
-        self.newton, self.damping, self.doubted = self.newton or not is_whole, 0.0, self.cost
+        self.rung, self.damping, self.doubted = top, 0.0, self.cost
         return self._sweep() and self._is_settled()
 
     def _sweep(self) -> bool:
         discrete = self.discrete
         if self.damping:
             discrete.scale_damping(self.size)
-        if self.newton:
-            discrete.differentiate(True)
+        while self.rung:
+            discrete.differentiate(self.shares[self.rung])
             if discrete.sweep(self.damping):
                 return True
-            self.newton, self.rest = False, self.patience
-            # With noise the two models have different fixed points, so they must not take turns.
-            self.patience = MOST_ITERATIONS if self.noisy else min(2 * self.patience, 8)
-        discrete.differentiate(False)
+            self.rung, self.leap = max(self.rung - self.leap, 0), 1
+            if self.noisy:
+                self.shares = self.shares[:1]
+        discrete.differentiate(self.shares[0])
         if discrete.sweep(self.damping):
             return True
         discrete.scale_damping(self.size)
@@ -140,5 +148,7 @@ class _Search:
             self.damping = self.damping / 8 if self.damping > _LEAST_DAMPING else 0.0
         elif stride < 0.1:
             self.damping = max(self.damping * (8 if stride else 64), 1e-3)
-        self.rest -= 1
-        self.newton = self.rest < 0 and stride >= 0.5 and self.gap < 0.1 * self.size
+        if stride < 0.5:
+            self.rung, self.leap = max(self.rung - 2, 0), 1
+        elif self.gap < 0.1 * self.size:
+            self.rung = min(self.rung + self.leap, len(self.shares) - 1)

@@ -63,7 +63,6 @@ class Discrete:
         self._setting: Any = self._settings.data
         self._total: Any = self._totals.data
         self._fields = problem.remember("ilqg fields", self._compile_fields)
-        self.is_linear = self._fields["slope"].nonzeros.constant
         self.retime(problem, times)
         self._bind_forward()
         self._bind_backward(Feature.RISK in features(problem))
@@ -83,7 +82,8 @@ class Discrete:
     def retime(self, problem: Problem, times: Array) -> None:
         """Moves to another mesh of as many steps. Costs are in the money of its start."""
         self.times, rate = times, float(problem.discount)
-        self._schedule[:] = schedule(times, self.scheme, rate, self.is_linear)
+        linear = self._fields["slope"].nonzeros.constant
+        self._schedule[:] = schedule(times, self.scheme, rate, linear)
         self.factors = discount_factors(times, rate)
         self._ending[:] = times[-1], self.factors[-1]
         self._tally[Tally.CAUTION] = float(problem.risk) * np.exp(-rate * times[0])
@@ -208,9 +208,9 @@ class Discrete:
     def step_costs(self) -> Array:
         return np.diff(self._path[:, -TOTALS])
 
-    def differentiate(self, newton: bool) -> None:
-        """Along the nominal path. `newton` adds the dynamics' curvature, at the last costates."""
-        self._setting[NEWTON] = 1.0 if newton else 0.0
+    def differentiate(self, newton: float) -> None:
+        """Along the nominal path, with this share of the true curvature at the last costates."""
+        self._setting[NEWTON] = newton
         for call in self._derivatives:
             call()
 
@@ -225,12 +225,15 @@ class Discrete:
         np.nan_to_num(self.slopes, copy=False, posinf=0.0, neginf=0.0)
         return False
 
-    def start_slope(self) -> Array:
-        """The Jacobian of the drift in the state, at the first point that was differentiated."""
-        n = self.plant.x.size
-        slope = np.zeros((n, n + self.plant.v.size))
-        slope[*self._fields["slope"].places.T] = self._arrays["slope values"][0, 0]
-        return slope[:, :n]
+    def speeds(self) -> Array:
+        """Roughly the rate of the fastest mode of the drift, at the start of each step."""
+        n, values = self.plant.x.size, self._arrays["slope values"][:, 0]
+        slopes = np.zeros((len(values), n, n + self.plant.v.size))
+        slopes[:, *self._fields["slope"].places.T] = np.nan_to_num(values, posinf=0, neginf=0)
+        # The trace of a power does not depend on the units of the states, as a norm would.
+        fourth = np.linalg.matrix_power(slopes[..., :n], 4)
+        speeds: Array = np.abs(np.einsum("kij,kji->k", fourth, fourth)) ** (1 / 8)
+        return np.where(speeds < 1e30, speeds, 1e30)
 
     def ranges(self) -> Array:
         """How far each control is known to range; 1 where nothing is known."""

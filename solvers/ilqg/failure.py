@@ -4,6 +4,6 @@
 class Unsolved(Exception):
     """The reason, as a sentence for the user."""
 
-    def __init__(self, reason: str, is_unbounded: bool = False) -> None:
+    def __init__(self, reason: str, ending: str = "undefined") -> None:
         super().__init__(reason)
-        self.is_unbounded = is_unbounded
+        self.ending = ending  # as that of a descent

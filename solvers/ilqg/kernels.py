@@ -1,7 +1,7 @@
 """The model's part of iLQG as native kernels: one step forwards, and derivatives along a path.
 
-A point is (t, x, v). Every kernel ends with the same input, `settings`: the widths of the kinks,
-the share of the dynamics' curvature to use, the length of the step along the search direction,
+A point is (t, x, v). Every kernel ends with the same input, `settings`: the stride along the
+search direction, the share of Newton's curvature, the widths of the kinks,
 the bounds, and the program's constants. CasADi is imported only when a kernel is not cached.
 """
 
@@ -66,7 +66,7 @@ def final_value(plant: Plant) -> Kernel:
 
 
 def _kernel(plant: Plant, name: str, build: Callable[[_Model], Any], lanes: Any = None) -> Kernel:
-    key = f"ilqg {name} {plant.varying_noises} {plant.program.key}"
+    key = f"ilqg {name} {plant.varying_noises} {plant.is_quadratic} {plant.program.key}"
     return native.kernel(key, lambda: build(_Model(plant)), lanes)
 
 
@@ -108,22 +108,38 @@ class _Model:
             entries[k] = ca.if_else(defined, entries[k], 0)
         return ca.SX(matrix.sparsity(), ca.vertcat(ca.SX(0, 1), *entries))
 
+    def _hessian(self, scalar: Any, variable: Any) -> Any:
+        return self._jacobian(self._jacobian(scalar, variable).T, variable)
+
+    def _curvature(self, cost: Any, dynamics: Any, variable: Any) -> Any:
+        """From that of the cost, made nearly convex, to that of both terms, as NEWTON goes to 1."""
+        ca, own, rest = self.ca, self._hessian(cost, variable), self._hessian(dynamics, variable)
+        if self.plant.is_quadratic:
+            return own
+        # Positive on the diagonal and no larger off it than a convex matrix can be, in any units.
+        diagonal = [ca.fabs(own[i, i]) for i in range(own.size1())]
+        roots, entries = [ca.sqrt(entry) for entry in diagonal], own.nonzeros()
+        for k, (i, j) in enumerate(zip(*own.sparsity().get_triplet(), strict=True)):
+            most = roots[i] * roots[j]
+            entries[k] = diagonal[i] if i == j else ca.fmin(ca.fmax(entries[k], -most), most)
+        convex = ca.SX(own.sparsity(), ca.vertcat(ca.SX(0, 1), *entries))
+        share = self.settings[NEWTON]
+        return convex + ca.if_else(share, share * (own + rest - convex), 0)
+
     def field(self, name: str) -> tuple[Any, dict[str, Any]]:
         ca, n = self.ca, self.n
         inputs = point, costate, growth = self._symbols(1 + n + self.m, n, 1)
-        z = point[1:]
+        z, varying = point[1:], self.plant.varying_noises
         drift, running, _, noise = self._at(point[0], z[:n], z[n:])
-        hamiltonian = running + ca.dot(costate, drift) * (growth * self.settings[NEWTON])
-        matrix = ca.sparsify(
-            {
-                "slope": lambda: self._jacobian(drift, z),
-                "gradient": lambda: self._jacobian(running, z),
-                "curvature": lambda: self._jacobian(self._jacobian(hamiltonian, z).T, z),
-                "noise": lambda: noise,
-                "noise_slope": lambda: self._jacobian(noise[:, : self.plant.varying_noises], z),
-            }[name]()
-        )
-        constant = not ca.depends_on(matrix, ca.vertcat(*inputs, self.widths))
+        build = {
+            "slope": lambda: self._jacobian(drift, z),
+            "gradient": lambda: self._jacobian(running, z),
+            "curvature": lambda: self._curvature(running, ca.dot(costate * growth, drift), z),
+            "noise": lambda: noise,
+            "noise_slope": lambda: self._jacobian(noise[:, :varying], z),
+        }
+        matrix = ca.sparsify(build[name]())
+        constant = not ca.depends_on(matrix, ca.vertcat(*inputs, self.settings[:WIDTHS], self.widths))
         if not constant and name != "noise":
             matrix = self._finite(matrix, n if name in ("slope", "gradient") else math.inf)
         values = ca.sparsity_cast(matrix, ca.Sparsity.dense(matrix.nnz(), 1))
@@ -172,8 +188,8 @@ class _Model:
     def final_value(self) -> Any:
         ca, (x, ending) = self.ca, self._symbols(self.n, 2)
         slope = self._jacobian(self._terminal(x, ending), x).T
-        curvature = self._jacobian(slope, x)
-        if ca.depends_on(curvature, x):
+        curvature = self._curvature(self._terminal(x, ending), ca.SX(1, 1), x)
+        if not self.plant.is_quadratic:
             curvature, slope = self._finite(curvature), self._finite(slope)
         padding = ca.SX(padded(self.n) - self.n, 1 + self.n)
         return self._compiled(

@@ -20,7 +20,7 @@ from dslc.solvers.ilqg.starts import Minimiser, escape, first_paths
 from dslc.solvers.ilqg.structure import is_linear_quadratic
 from dslc.solvers.policy import Policy
 
-_NEGLIGIBLE = 0.05  # of the tolerance: an iteration that stops this near its goal has arrived
+_NEGLIGIBLE = 0.2  # of the tolerance: an iteration that stops this near its goal has arrived
 _REASONS = {
     "stalled": "no step lowers the cost, although its slope is not zero; the model may not be "
     "smooth along the path, or the best path may lie where the model ceases to have a value",
@@ -77,11 +77,11 @@ def solve_afresh(
         if has_arrived(found, allowed):
             return found
         if found.ending == "unbounded":
-            raise Unsolved(_REASONS[found.ending], is_unbounded=True)
+            raise Unsolved(_REASONS[found.ending], found.ending)
         first = first or found
     if first is None:
         raise Unsolved(_why_no_path(discrete, problem, guess))
-    raise Unsolved(_REASONS.get(first.ending, _REASONS["undefined"]))
+    raise Unsolved(_REASONS.get(first.ending, _REASONS["undefined"]), first.ending)
 
 
 def _why_no_path(discrete: Discrete, problem: Problem, guess: Plan) -> str:

@@ -50,6 +50,12 @@ class Plant:
         return self.noise.size > 0
 
     @cached_property
+    def is_quadratic(self) -> bool:
+        """Whether the drift is linear and the costs quadratic, so that they are their own model."""
+        highest = max(degree(cost, self.x, self.v) for cost in (self.running, self.terminal))
+        return highest <= 2 and degree(self.drift, self.x, self.v) <= 1
+
+    @cached_property
     def is_bounded(self) -> bool:
         return bool(np.isfinite([self.lower, self.upper]).any())
 

@@ -35,8 +35,10 @@ from dslc.solvers.policy import Policy
 _FIRST_STEPS, _WARM_ITERATIONS = 64, 200
 _MOST_STEPS, _MOST_NUMBERS = 2**19, 2**24  # the second bounds a mesh's arrays
 _ESCAPE_STEPS = 4096  # on which an escape of the Riccati equation is confirmed and timed
+_ATTEMPTS, _LONGEST_STABLE = 4, 2.5  # the second is a step times the rate of a mode
 _GRADINGS, _UNEVEN = 30, 6.0
 _CONTROL_ACCURACY, _SPARE_HALVINGS = 1e-3, 3
+_LEAST_BAR = 2e-5  # of the size of the cost
 _ROUNDING, _KINK_BIAS, _NARROW = 1e-13, 1e-5, 0.02
 
 
@@ -65,31 +67,40 @@ class Refiner:
         self.iterations = 0
 
     def first(self) -> Level:
-        """On the coarsest mesh that works, graded to the solution."""
-        times = self._stable(mesh.fitted(self.problem, _FIRST_STEPS))
-        for _ in range(3):
+        """On the coarsest mesh that works and is stable along its path, graded to the solution."""
+        times = mesh.fitted(self.problem, _FIRST_STEPS)
+        times = self._stable(times, self._held(times[:2]).speeds())
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            is_last = not attempts_left or 32 * len(times) > self.most_steps
+            discrete = Discrete(self.problem, self.scheme, times)
             try:
-                return self._graded(self.afresh(times))
+                found = self._solve(discrete)
             except Unsolved as failure:
-                if failure.is_unbounded or 32 * len(times) > self.most_steps:
+                is_slow = failure.ending == "exhausted" and _is_stable(discrete)
+                if failure.ending == "unbounded" or is_slow or is_last:
                     raise
                 times = mesh.split(times, 4)
-        return self._graded(self.afresh(times))
+                continue
+            if is_last or _is_stable(discrete):
+                break
+            # The optimiser may have exploited the integrator's instability, so it starts again.
+            times = self._stable(times, np.minimum(discrete.speeds().max(), 8 / np.diff(times)))
+        return self._graded(level_of(discrete, found))
 
     def afresh(self, times: Array, warm: Policy | None = None) -> Level:
-        problem, request = self.problem, self.request
+        discrete = Discrete(self.problem, self.scheme, times)
+        return level_of(discrete, self._solve(discrete, warm))
+
+    def _solve(self, discrete: Discrete, warm: Policy | None = None) -> Descent:
+        problem, request, times = self.problem, self.request, discrete.times
         request.progress(f"iLQG on {len(times) - 1} steps", None)
         if is_linear_quadratic(problem) and self._escape_time(times) is not None:
-            self._refuse_escape(
-                mesh.split(times, -(-min(_ESCAPE_STEPS, self.most_steps) // len(times)))
-            )
+            steps = min(_ESCAPE_STEPS, self.most_steps)
+            self._refuse_escape(mesh.split(times, -(-steps // len(times))))
             raise Unsolved("the steps are too long for this model")
-        discrete, guess = Discrete(problem, self.scheme, times), guessed(problem, times)
         minimiser = partial(self._minimise, goal=self.goal, bias=_KINK_BIAS, widest=1.0)
-        found = solve_afresh(
-            discrete, problem, guess, warm or request.warm, minimiser, request.allowed
-        )
-        return level_of(discrete, found)
+        guess, warm = guessed(problem, times), warm or request.warm
+        return solve_afresh(discrete, problem, guess, warm, minimiser, request.allowed)
 
     def _minimise(self, discrete: Discrete, goal: Goal, bias: float, widest: float) -> Descent:
         found = minimise(discrete, goal, bias, widest)
@@ -100,13 +111,12 @@ class Refiner:
         discrete = Discrete(self.problem, self.scheme, times)
         controls = guessed(self.problem, times).controls
         discrete.assume(Plan(times, self.problem.start[None], controls))
-        discrete.differentiate(newton=False)
+        discrete.differentiate(newton=0.0)
         return discrete
 
-    def _stable(self, times: Array) -> Array:
-        """Steps short enough for the fastest mode at the start."""
-        slope = np.nan_to_num(self._held(times[:2]).start_slope(), posinf=0.0, neginf=0.0)
-        parts = np.ceil(np.diff(times) * np.abs(np.linalg.eigvals(slope)).max() + 1e-9)
+    def _stable(self, times: Array, speeds: Array) -> Array:
+        """With steps short enough for modes of these rates."""
+        parts = np.ceil(np.diff(times) * speeds + 1e-9)
         shrink = max(parts.sum() * 2 ** (4 - self.order) / self.most_steps, 1.0)
         if shrink > 2.5 and is_linear_quadratic(self.problem):
             raise Unsolved(
@@ -137,7 +147,7 @@ class Refiner:
             tolerance = self.request.allowed(level.descent.cost) / (level.descent.size or 1.0)
             goal = replace(self.goal, most_iterations=_WARM_ITERATIONS)
             found = self._minimise(discrete, goal, min(_KINK_BIAS, tolerance / 100), _NARROW)
-            if has_arrived(found, self.request.allowed):
+            if found.ending == "exhausted" or has_arrived(found, self.request.allowed):
                 return level_of(discrete, found)
         return self.afresh(times)
 
@@ -167,17 +177,21 @@ class Refiner:
                 continue
             value, error = extrapolate(costs, self.order)
             error += 2 * level.descent.gap + _ROUNDING * level.descent.size
+            if not is_linear_quadratic(self.problem):
+                # A switch or a kink can sit so that two meshes agree by chance.
+                error = max(error, min(self.request.allowed(value) / 10, _LEAST_BAR * level.descent.size))
             is_met = error <= self.request.allowed(value)
             spare -= is_met
             is_spent = 2 * len(level.step_costs) > self.most_steps + 2 or len(costs) > most_halvings
-            if is_spent or time.monotonic() > self.deadline:
+            is_lost = not has_arrived(level.descent, self.request.allowed)
+            if is_spent or is_lost or time.monotonic() > self.deadline:
                 break
             if is_met and (spare < 0 or self._control_has_settled(places, level)):
                 break
         if not is_met and is_linear_quadratic(self.problem) and _diverges(costs):
             reason = "the value grows without limit as the steps shrink; the problem is unbounded"
-            raise Unsolved(reason, is_unbounded=True)
-        if not is_met and not error < max(abs(value), level.descent.size / 1e6) / 4:
+            raise Unsolved(reason, "unbounded")
+        if not is_met and not error < abs(value) / 4:
             raise Unsolved("the value does not settle as the steps shrink; it may be unbounded")
         place = places[-1] + (places[-1] - places[-2]) / (2**self.order - 1)
         place = np.clip(place, self.plant.lower, self.plant.upper)
@@ -188,6 +202,10 @@ class Refiner:
         change = np.abs(last if self.order == 2 else 2 * last - before)
         typical = np.abs(places[-1]) + np.abs(level.plan.controls).mean(axis=0)
         return bool((change <= _CONTROL_ACCURACY * typical + 1e-9 * typical.max()).all())
+
+
+def _is_stable(discrete: Discrete) -> bool:
+    return bool((np.diff(discrete.times) * discrete.speeds()).max() < _LONGEST_STABLE)
 
 
 def extrapolate(costs: list[float], order: int) -> tuple[float, float]:

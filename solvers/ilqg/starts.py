@@ -71,7 +71,7 @@ def _is_finite(discrete: Discrete, plan: Plan) -> bool:
 def _steadied(discrete: Discrete, plan: Plan) -> bool:
     """Tracks the plan's states with the gains that are best about them."""
     discrete.assume(plan)
-    discrete.differentiate(newton=False)
+    discrete.differentiate(newton=0.0)
     discrete.scale_damping(0.0)
     if not any(discrete.sweep(damping) for damping in (0.0, 1e-3, 1.0, 1e3)):
         return _is_finite(discrete, plan)

@@ -36,11 +36,11 @@ def _has_exact_moments(jump: Jump) -> bool:
 
 def is_convex_in_a_box(problem: Problem, times: Array) -> bool:
     """Linear without noise, with convex quadratic costs, and bounds that ignore the state."""
-    x, u = problem.x, problem.u
-    costs = (problem.running, problem.terminal)
+    x = problem.x
     if is_random(problem) or depends(problem.lower, x) or depends(problem.upper, x):
         return False
-    if degree(problem.drift, x, u) > 1 or max(degree(cost, x, u) for cost in costs) > 2:
+    highest = max(degree(cost, x, problem.u) for cost in (problem.running, problem.terminal))
+    if highest > 2 or degree(problem.drift, x, problem.u) > 1:
         return False
     return _is_convex(problem, problem.running, times) and _is_convex(
         problem, problem.terminal, times[-1:]
