@@ -24,10 +24,11 @@ ZERO, ONE = sympy.S.Zero, sympy.S.One
 MOST_ENTRIES = 16  # of a matrix that is multiplied out entry by entry
 
 # Terms and factors are printed in this order.
-CONSTANT, TIME_RANK, STATE, CONTROL, SLOPE, CURVATURE, VALUE = range(7)
+CONSTANT, TIME_RANK, UNKNOWN, STATE, CONTROL, SLOPE, CURVATURE, VALUE = range(8)
 
 if TYPE_CHECKING:  # SymPy has no type information
-    SymbolBase = ExprBase = object
+    SymbolBase: TypeAlias = object
+    ExprBase: TypeAlias = object
 else:
     SymbolBase, ExprBase = sympy.Symbol, sympy.Expr
 
@@ -120,22 +121,35 @@ def number(value: float) -> Expr:
     for exact in (Fraction(f"{value:.7g}"), Fraction(value).limit_denominator(100)):
         if abs(exact - value) <= 4e-15 * abs(value) and (not value or 1e-12 < abs(value) < 1e12):
             return sympy.Rational(exact.numerator, exact.denominator)
-    return sympy.Float(value)
+    square, turns = round(min(abs(value), 100) ** 2), value / math.pi
+    if 0 < square < 1000 and abs(math.sqrt(square) - abs(value)) < 1e-15 * square:
+        return sympy.sqrt(square) * (1 if value > 0 else -1)
+    return sympy.Rational(turns) * sympy.pi if abs(turns) in (0.5, 1, 2) else sympy.Float(value)
+
+
+def is_negative(term: Expr) -> bool:
+    """Whether it is written with a minus sign."""
+    return bool(term.as_coeff_Mul()[0] < 0)
+
+
+def is_negated(expr: Expr) -> bool:
+    return bool(expr.is_Add) and all(map(is_negative, expr.args))
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
     """Of scalars. Numbers are never raised exactly to large or awkward powers, which is slow."""
-    coefficient = base.as_coeff_Mul()[0]
-    if not exponent.is_Number or base.is_Add or coefficient is ONE:
-        return op("raised", base, exponent) if base.is_Number else sympy.Pow(base, exponent)
-    if exponent.is_Integer and abs(exponent) <= 8 and coefficient is not ZERO:
-        size = max(abs(coefficient.p), coefficient.q) if coefficient.is_Rational else 1
-        if size < 10**12:
-            return sympy.Pow(base, exponent)
-    if base.is_Number and base >= 0 and exponent is sympy.S.Half:
-        root = number(math.sqrt(base))
+    if base is ONE or (base is ZERO and exponent.is_Number and exponent > 0):
+        return base
+    if is_negated(base) and exponent.is_Integer:
+        return (-ONE) ** exponent * power(-base, exponent)
+    if base.is_Number and base > 0 and exponent is sympy.S.Half:
         short = base.is_Rational and base.p * base.q < 1000
-        return sympy.sqrt(base) if short and not root.is_Rational else root
+        return sympy.sqrt(base) if short else number(math.sqrt(base))
+    coefficient = base.as_coeff_Mul()[0]
+    modest = coefficient.is_Float or 0 < abs(coefficient.p) * coefficient.q < 10**24
+    whole = exponent.is_Integer and abs(exponent) <= 8 and modest
+    if whole or not any(factor.is_number for factor in sympy.Mul.make_args(base)):
+        return sympy.Pow(base, exponent)
     return op("raised", base, exponent)
 
 
@@ -154,7 +168,9 @@ def scaled(scalar: Expr, expr: Expr) -> Expr:
         return zeros(shape_of(expr))
     if kind_of(expr) == "blocks" and scalar is not ONE:
         return blocks([[scaled(scalar, block) for block in row] for row in rows_of(expr)])
-    return scalar * expr
+    if is_negated(scalar):
+        return sympy.Mul(-1, -scalar, expr)
+    return sympy.Mul(-1, scalar, -expr) if is_negated(expr) else scalar * expr
 
 
 def add(terms: Iterable[Expr], shape: Shape) -> Expr:
@@ -273,7 +289,8 @@ def entries(expr: Expr) -> list[list[Expr]] | None:
     if kind_of(expr) == "blocks":
         return rows_of(expr) if len(expr.operands) > height * width else None
     kind = kind_of(factors[0])
-    if len(factors) > 1 or height * width > MOST_ENTRIES or kind not in ("zeros", "ones", "eye"):
+    most = {"zeros": 4 * MOST_ENTRIES, "ones": MOST_ENTRIES, "eye": MOST_ENTRIES}.get(kind, 0)
+    if len(factors) > 1 or height * width > most:
         return None
     return [
         [scalar * int(kind == "ones" or (kind == "eye" and i == j)) for j in range(width)]
@@ -310,6 +327,8 @@ def rank(expr: Expr) -> tuple[int, int]:
     """That of the name in it that prints last."""
     if isinstance(expr, Name):
         return expr.rank, expr.serial
+    if kind_of(expr) == "at":
+        return rank(expr.operands[0])
     return max(map(rank, expr.args), default=(CONSTANT, -1))
 
 

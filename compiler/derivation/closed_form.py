@@ -25,7 +25,6 @@ from dslc.compiler.derivation.notation import Notation
 from dslc.compiler.derivation.rewriting import monomial
 from dslc.compiler.derivation.riccati import Riccati, value_and_feedback
 from dslc.dsl import nodes
-from dslc.dsl.degree import degree
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply
 
@@ -42,6 +41,8 @@ def closed_form_entries(system: list[Riccati], values: Values) -> Iterator[Entry
 
 def _solved(mode: Riccati, values: Values, known: dict[Node, Node]) -> Iterator[Entry]:
     show, found = values.show, mode.coefficients
+    if not any(unknown.symbols for unknown in mode.unknowns):
+        return
     if found.family.regimes or (found.problem.is_endless and not values.stationary):
         return
     if found.x.size > 1:
@@ -54,7 +55,7 @@ def _solved(mode: Riccati, values: Values, known: dict[Node, Node]) -> Iterator[
             yield from _matrix_exponential(mode, standard, values)
         return
     own, rates = found.own, substitute(mode.rates, known)
-    if any(rate.symbols - set(own) for rate in rates) or degree(rates[0], own.P) > 2:
+    if any(rate.symbols - set(own) for rate in rates) or mode.weight.symbols:
         return
     scalar = _Scalar(mode, rates, show)
     if values.stationary:
@@ -120,42 +121,35 @@ class _Scalar:
         return root if self.show(root).is_Atom else self.show.defined(letters, root)
 
     def at_rest(self) -> list[Node]:
-        """The stabilising root, as far as there is one."""
-        square, (P, p, _) = self._square(), self.own
-        if not self.mode.unknowns.P.symbols:
-            solution = [nodes.zeros()]
-        elif float(self.a) < 0 if self.is_linear else float(square) > 0:
-            solution = [
-                -self.q / (2 * self.a)
-                if self.is_linear
-                else (self.a + self._root("δ", square)) / self.k
-            ]
+        """The stabilising root, and as many of the other unknowns as it determines."""
+        square, show, (P, p, r) = self._square(), self.show, self.own
+        if self.is_linear and (float(self.a) < 0 or nodes.vanishes(self.q)):
+            root = nodes.zeros() if nodes.vanishes(self.q) else -self.q / (2 * self.a)
+        elif not self.is_linear and float(square) > 0:
+            root = (self.a + self._root("δ", square)) / self.k
         else:
             self.remarks.append(say("The equation has no stabilising root."))
             return []
-        for unknown, rate in zip(self.own[1:], self.rates[1:], strict=True):
-            (rate,) = substitute(
-                [rate],
-                {s: _pinned(self.show, s, node) for s, node in zip((P, p), solution, strict=False)},
-            )
-            drive, decay = monomial(rate, self.own), -monomial(rate, self.own, unknown)
-            if float(decay) <= 0 and not nodes.vanishes(drive):
-                self.remarks.append(
-                    say(
-                        "The equation of ",
-                        self.show(unknown),
-                        " has no solution that gives a finite value.",
-                    )
-                )
-                break
-            if float(decay) <= 0 and self.has_slope:
-                break
-            solution.append(nodes.zeros() if nodes.vanishes(drive) else drive / decay)
-        return solution
+        if nodes.vanishes(self.q) and not nodes.vanishes(root):
+            other = op("eq", show(P), algebra.ZERO)
+            self.remarks.append(say("The other root, ", other, ", lets the state grow unchecked."))
+        level = _pinned(show, P, root)
+        drive, decay = self.e + self.f * level, self.k * level - self.pull
+        if self.has_slope and float(decay) <= 0:
+            return [root]
+        slope = drive / decay if self.has_slope else nodes.zeros()
+        tilt = _pinned(show, p, slope) if self.has_slope else slope
+        earned, saved = self.c + self.s * level + self.b * tilt, self.k * tilt**2 / 4
+        if float(self.beta) > 0:
+            return [root, slope, (earned - saved) / self.beta]
+        if not cancels(earned, -saved):
+            self.remarks.append(say("No finite ", show(r), " solves its equation."))
+            return [root, slope]
+        return [root, slope] if nodes.vanishes(root) else [root, slope, tilt**2 / (4 * level)]
 
     def linear(self) -> list[Node]:
         """With k = 0, each unknown is a sum of powers of τ times exponentials."""
-        P, p, _ = self.own
+        p = self.own.p
         start, one = self.mode.terminal, exponentials.ONE
         first = exponentials.solved(2 * self.a, start.P, [(self.q, one)])
         second = exponentials.solved(self.pull, start.p, [(self.e, one), (self.f, first)])
@@ -207,7 +201,7 @@ class _Scalar:
                     self.show(self.own.P),
                     " escapes to infinity at ",
                     time,
-                    ". The formulas hold only after that time, and the value before it is infinite.",
+                    ". The formulas hold after that time; before it the value is infinite.",
                 )
             )
 

@@ -20,7 +20,7 @@ from dslc.compiler.derivation.algebra import Name, op
 from dslc.compiler.derivation.document import Entry, say
 from dslc.compiler.derivation.hamiltonian import plain_rate
 from dslc.compiler.derivation.notation import Notation
-from dslc.compiler.derivation.rewriting import at_zero, polynomial
+from dslc.compiler.derivation.rewriting import at_zero, column, polynomial
 from dslc.compiler.failures import mode_after
 from dslc.compiler.laws import expectation, outcomes
 from dslc.compiler.problem import Mode, Problem
@@ -64,7 +64,7 @@ class Family:
             texts = self.letters if mode == self.first else map(show.numbered, self.letters)
             shapes = ((n, n), (n, 1), (1, 1))
             self.names[mode] = [
-                show.name(t, s, algebra.VALUE) for t, s in zip(texts, shapes, strict=True)
+                show.name(t, s, algebra.UNKNOWN) for t, s in zip(texts, shapes, strict=True)
             ]
             self.names[mode][0].symmetric = True
         if (mode, place) not in self.found:
@@ -110,7 +110,6 @@ class Coefficients:
         self.variables = nodes.stack(s for s, _ in (*parts(self.x), *parts(self.u)))
         self.rows = np.flatnonzero(np.array(problem.state_kinds) != "integer")
         self.notes: list[Entry] = []
-        self.is_opaque = False  # whether an unknown hides inside E[...] or a sum over noises
         self.nothing = quadratic_parts(nodes.zeros(), problem)
         self.payments = self._quadratic(self._payments(), "QNRqec")
         self.drift = self._affine(problem.drift[self.rows], "ABa")
@@ -166,10 +165,12 @@ class Coefficients:
             return noise, []
         varies = (degrees([noise], {self.variables: 1.0})[0] > 0).any(0)
         additive = polynomial(noise.T[np.flatnonzero(~varies)].T, self.variables)
-        return at_zero(additive, self.variables), [noise.T[i].T for i in np.flatnonzero(varies)]
+        return at_zero(additive, self.variables), [
+            column(noise, int(i)) for i in np.flatnonzero(varies)
+        ]
 
-    def _spread(self, column: Affine, P: Node) -> Quadratic:
-        return _value_after(column, Unknowns(P, self.nothing.q, self.nothing.c))
+    def _spread(self, loading: Affine, P: Node) -> Quadratic:
+        return _value_after(loading, Unknowns(P, self.nothing.q, self.nothing.c))
 
     def _noise(self) -> Iterator[Quadratic]:
         (P, p, _), covariance = self.own, self.covariance
@@ -177,7 +178,7 @@ class Coefficients:
         if len(self.multiplied) > MOST_WRITTEN:
             yield self._many_noises()
         else:
-            yield from (self._spread(self._affine(column, "DCd"), P) for column in self.multiplied)
+            yield from (self._spread(self._affine(noise, "DCd"), P) for noise in self.multiplied)
         if not nodes.vanishes(self.problem.risk):
             caution = self.show.signed(self.problem.caution)
             Q, q = (2 * caution * (P @ covariance @ right) for right in (P, p))
@@ -191,7 +192,7 @@ class Coefficients:
             depends(columns, self.u),
             degree(at_zero(columns, self.variables)) == 0,
         )
-        column = Affine(
+        loading = Affine(
             *(
                 show.standing_for(op("index", show.name(show.fresh(letter)), i, shape=(n, width)))
                 if used
@@ -199,20 +200,19 @@ class Coefficients:
                 for letter, width, used in zip("DCd", (n, self.u.size, 1), present, strict=True)
             )
         )
-        written = show(column.state @ self.x + column.control @ self.u + column.offset)
+        written = show(loading.state @ self.x + loading.control @ self.u + loading.offset)
         self.notes.append(
             say(
-                f"The sums run over the {len(self.multiplied)} noises that are not additive; number ",
+                f"The sums run over the {len(self.multiplied)} multiplicative noises. Number  ",
                 i,
                 " has the coefficient ",
                 written,
                 ".",
             )
         )
-        return self._inside("each", self._spread(column, self.own.P), i)
+        return self._inside("each", self._spread(loading, self.own.P), i)
 
     def _inside(self, kind: str, form: Quadratic, *before: Name) -> Quadratic:
-        self.is_opaque = True
         return Quadratic(
             *(
                 part
@@ -252,7 +252,8 @@ class Coefficients:
             for weight, size in outcomes(
                 law, max(2 * degree(shift, law.symbol), degree(cost, law.symbol))
             ):
-                yield _scaled(rate * weight, self._change(*substitute([shift, cost], size), "FGh"))
+                moved, paid = substitute([shift, cost], size)
+                yield _scaled(rate * weight, self._change(moved, paid, "FGh"))
         else:
             yield _scaled(rate, self._averaged(self._change(shift, cost, None), law))
 
@@ -269,8 +270,8 @@ class Coefficients:
         width, share = (last - first, 1 / 12) if law.kind == "uniform" else (last, 1.0)
         for i, unit in enumerate(np.eye(law.symbol.size)):
             step = substitute([shift], {law.symbol: unit})[0] - at_zero(shift, law.symbol)
-            column = self._affine(width[i] * step, "DCd")
-            yield _scaled(nodes.number(share), self._spread(column, self.own.P))
+            loading = self._affine(width[i] * step, "DCd")
+            yield _scaled(nodes.number(share), self._spread(loading, self.own.P))
 
     def _averaged(self, form: Quadratic, law: Law) -> Quadratic:
         """For a scalar, the unknowns come out of E[...], which leaves plain constants."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import sympy
 
 from dslc.compiler.derivation import algebra
 from dslc.compiler.derivation.algebra import ZERO, Expr, op
@@ -48,8 +49,18 @@ def first_order_conditions(hamiltonian: Hamiltonian) -> Iterator[Entry]:
             )
             continue
         held = nodes.total(t for t in hamiltonian.terms if u in hamiltonian.symbols_of(t))
-        slope = show(hamiltonian.gradient(held, u) + gradient(priced, u))
+        slope = _factored(show(hamiltonian.gradient(held, u) + gradient(priced, u)))
         yield from _stationary(op("partial", name, show(u)), slope, control, hamiltonian)
+
+
+def _factored(slope: Expr) -> Expr:
+    """With an intensity that every term shares taken out."""
+    terms = sympy.Add.make_args(slope)
+    shared = set.intersection(*(set(sympy.Mul.make_args(term)) for term in terms))
+    if len(terms) == 1 or not any(isinstance(factor, sympy.exp) for factor in shared):
+        return slope
+    common = sympy.Mul(*(factor for factor in shared if algebra.shape_of(factor) == nodes.SCALAR))
+    return common * sympy.Add(*(term / common for term in terms))
 
 
 def _stationary(

@@ -116,6 +116,13 @@ class Converter(ABC):
             return _chained(kind, [self.condition(part) for part in parts])
         if node.op == "not" and node not in self._too_long:
             return op("not", self.condition(node.args[0]))
+        if (
+            node.op in ("eq", "ne")
+            and node.args[0].op in CONDITIONS
+            and nodes.is_literal(node.args[1], 0)
+        ):
+            inner = self.condition(node.args[0])
+            return inner if node.op == "ne" else op("not", inner)
         if node.op in COMPARISONS:
             return op(node.op, *(_compact(self(arg)) for arg in node.args))
         return op("ne", self(node), algebra.ZERO)
@@ -215,6 +222,8 @@ def _operation(node: Node, args: list[Expr]) -> Expr:
 
 def _function(kind: str, args: list[Expr], node: Node) -> Expr:
     first = args[0]
+    if kind in ("abs", "sign") and (algebra.is_negative(first) or algebra.is_negated(first)):
+        return (-1 if kind == "sign" else 1) * _function(kind, [-first], node)
     if node.size == 1 and kind == "sqrt":
         return algebra.power(first, sympy.S.Half)
     if node.size == 1 and kind in FUNCTIONS and not first.is_number:
@@ -244,7 +253,10 @@ def _total(expr: Expr) -> Expr:
     scalar, factors = algebra.split(expr)
     whole = algebra.product(*factors)
     if kind_of(whole) == "raised" and whole.operands[1] == 2:
-        return scalar * op("norm", whole.operands[0]) ** 2
+        base = whole.operands[0]
+        if base.is_Add or min(shape_of(base)) > 1:
+            return scalar * op("norm", base) ** 2
+        whole = op("times", base, base)
     if kind_of(whole) == "times":
         a, b = whole.operands
         sides = (a, algebra.transpose(b)) if shape_of(a)[0] == 1 else (algebra.transpose(a), b)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dslc.compiler.derivation import printing
 from dslc.compiler.derivation.algebra import Expr, op
-from dslc.compiler.derivation.typography import fold_formula, fold_prose, latex_prose
+from dslc.compiler.derivation.typography import WIDTH, fold_formula, fold_prose, latex_prose
 
+INDENT = "    "
+_TIE = "\N{NO-BREAK SPACE}"
 _PREAMBLE = r"""\documentclass{article}
 \usepackage{amsmath}
 \setlength{\oddsidemargin}{0pt}
@@ -97,8 +99,24 @@ def as_text(sections: Iterable[Section]) -> str:
 def _text_lines(section: Section) -> Iterator[str]:
     yield from (section.title, "-" * len(section.title))
     for entry in section.entries:
-        is_formula = isinstance(entry, Equation)
-        yield from fold_formula(entry.text, "    ") if is_formula else fold_prose(entry.text, "")
+        if isinstance(entry, Sentence):
+            yield from _folded(entry, "")
+        elif entry.remark and len(INDENT + entry.text) > WIDTH:
+            yield from fold_formula(replace(entry, remark=None).text, INDENT)
+            yield from _folded(entry.remark, 2 * INDENT)
+        else:
+            yield from fold_formula(entry.text, INDENT)
+
+
+def _folded(sentence: Sentence, indent: str) -> list[str]:
+    """A short formula stays on one line."""
+    parts = (part if isinstance(part, str) else _unbroken(part) for part in sentence.parts)
+    return [line.replace(_TIE, " ") for line in fold_prose("".join(parts), indent)]
+
+
+def _unbroken(expr: Expr) -> str:
+    text = printing.text(expr)
+    return text.replace(" ", _TIE) if len(text) < WIDTH // 2 else text
 
 
 def as_latex(sections: Iterable[Section]) -> str:

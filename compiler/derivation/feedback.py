@@ -13,7 +13,7 @@ from dslc.compiler.derivation.algebra import Expr, kind_of, op
 from dslc.compiler.derivation.document import Entry, Equation, say
 from dslc.compiler.derivation.hamiltonian import Hamiltonian
 from dslc.compiler.derivation.notation import Notation
-from dslc.compiler.derivation.rewriting import by_component
+from dslc.compiler.derivation.rewriting import at_zero, by_component, polynomial
 from dslc.compiler.derivation.statement import allowed
 from dslc.compiler.derivation.templates import Choice, Formula
 from dslc.dsl import nodes
@@ -52,7 +52,9 @@ class Feedback:
     def _rules(self, cost: Node, choices: list[Choice], may_split: bool) -> list[Rule]:
         rules = []
         for group in self._groups(cost, choices):
-            whole = Choice(*(nodes.stack(getattr(c, f) for c in group) for f in vars(group[0])))
+            whole = Choice(
+                *map(nodes.stack, zip(*((c.u, c.lower, c.upper) for c in group), strict=True))
+            )
             if whole.u.symbols & self.tied:
                 rules.append(Rule(whole, None))
             elif formula := templates.quadratic(cost, whole):
@@ -76,20 +78,22 @@ class Feedback:
 
     def _groups(self, cost: Node, choices: list[Choice]) -> list[list[Choice]]:
         """Those that the cost does not separate."""
-        groups = {choice.u: [choice] for choice in choices}
-        stepped = _stepped(cost, frozenset(groups))
-        for choice in choices if len(choices) > 1 else ():
-            slope = gradient(cost, choice.u)
-            linked = self.hamiltonian.symbols_of(slope) & groups.keys()
-            linked = {u for u in linked if u in self.tied or depends(slope, u)}
-            linked |= groups.keys() & self.tied if choice.u in self.tied else set()
-            members = {
-                c.u
-                for u in {choice.u, *(groups if choice.u in stepped else linked)}
-                for c in groups[u]
-            }
-            groups |= dict.fromkeys(members, [c for c in choices if c.u in members])
-        return list({group[0].u: group for group in groups.values()}.values())
+        symbols = frozenset(choice.u for choice in choices)
+        groups = {u: frozenset([u]) for u in symbols}
+        for u in symbols if len(symbols) > 1 else ():
+            joined = groups[u].union(*(groups[v] for v in self._partners(cost, u, symbols)))
+            groups |= dict.fromkeys(joined, joined)
+        distinct = dict.fromkeys(groups[choice.u] for choice in choices)
+        return [[choice for choice in choices if choice.u in group] for group in distinct]
+
+    def _partners(self, cost: Node, u: Node, others: frozenset[Node]) -> frozenset[Node]:
+        """The controls that the best value of this one may depend on."""
+        if _is_stepped(cost, u):
+            return others
+        slope = gradient(cost, u)
+        held = self.hamiltonian.symbols_of(slope) & others
+        found = frozenset(v for v in held if v in self.tied or depends(slope, v))
+        return found | (others & self.tied) if u in self.tied else found
 
     def entries(self) -> Iterator[Entry]:
         for rule in self.rules:
@@ -124,13 +128,13 @@ class Feedback:
                 ".",
             )
         yield Equation(op("star", u), show(formula.feedback))
-        provisos = [proviso(node, show) for node in formula.positive]
+        provisos = dict.fromkeys(proviso(node, show) for node in formula.positive)
         if stated := [words for words in provisos if words]:
             words = [word for words in stated for word in (" and ", *words)]
             yield say(
                 "This holds where ",
                 *words[1:],
-                ". Elsewhere the optimum, if there is one, is at an end of the control's range.",
+                ".",
             )
         if formula.branch is not None:
             yield say(
@@ -153,9 +157,8 @@ class Feedback:
         show, u, name = self.show, control.symbol, self.hamiltonian.name
         assert control.choices is not None
         others = self.hamiltonian.problem.u.symbols - {u}
-        slope = gradient(self.objective, u)
-        coupled = _stepped(self.objective, u.symbols) or self.hamiltonian.symbols_of(slope) & others
-        coupled = others and (coupled or u in self.tied or _stepped(self.objective, others))
+        coupled = self._partners(self.objective, u, others)
+        coupled |= {other for other in others if _is_stepped(self.objective, other)}
         if not coupled and u not in self.tied and degree(self.objective, u) <= 1:
             choice = Choice(u, control.lower, control.upper)
             if formula := templates.quadratic(show.signed(self.objective), choice):
@@ -178,17 +181,17 @@ class Feedback:
         declared = self.hamiltonian.problem.u.symbols
         for rule in self.rules:
             if rule.formula and rule.formula.gain is not None and rule.choice.u.symbols <= declared:
-                terms = substitute(terms, {rule.choice.u: 0}) + [
-                    self.show.signed(rule.formula.gain)
-                ]
+                u = rule.choice.u
+                terms = [at_zero(polynomial(term, u), u) for term in terms]
+                terms.append(self.show.signed(rule.formula.gain))
                 gone |= {symbol for symbol, _ in parts(rule.choice.u)}
         return terms, gone
 
 
-def _stepped(cost: Node, symbols: frozenset[Node]) -> frozenset[Node]:
-    """The symbols on which the cost depends in steps, which no derivative shows."""
-    walk = nodes.walk([cost], lambda node: symbols.isdisjoint(node.symbols))
-    return symbols & frozenset().union(*(node.symbols for node in walk if node.op in _STEPS))
+def _is_stepped(cost: Node, u: Node) -> bool:
+    """Whether the cost depends on the control in steps, which no derivative shows."""
+    walk = nodes.walk([cost], lambda node: u not in node.symbols)
+    return any(node.op in _STEPS and u in node.symbols for node in walk)
 
 
 def proviso(node: Node, show: Notation) -> tuple[str | Expr, ...]:

@@ -126,14 +126,17 @@ class Hamiltonian:
         reach = np.array([felt[block.rows].any(0) for block in self.blocks], dtype=float)
         pairs = np.argwhere(np.triu(reach @ reach.T))
         if len(pairs) <= MOST_PAIRS:
-            return [
-                (a, b, noise[a.rows] @ noise[b.rows].T)
-                for a, b in ((self.blocks[i], self.blocks[j]) for i, j in pairs)
-            ]
+            own = {i: self._loading(self.blocks[i]) for i in np.unique(pairs)}
+            return [(self.blocks[i], self.blocks[j], own[i] @ own[j].T) for i, j in pairs]
         loading = self.show.defined("σ", nodes.stack(noise[block.rows] for block in self.blocks))
         slopes = nodes.stack(block.slope for block in self.blocks)
         whole = Block(self.problem.x, slice(None), algebra.ONE, self.show.defined("p", slopes))
         return [(whole, whole, loading @ loading.T)]
+
+    def _loading(self, block: Block) -> Node:
+        loading = self.problem.diffusion[block.rows]
+        is_long = min(loading.shape) > 1 and self.show(loading).is_Add
+        return self.show.defined("σ", loading) if is_long else loading
 
     def _chances(self) -> Iterator[Node]:
         problem, signed = self.problem, self.show.signed
@@ -220,7 +223,7 @@ class Hamiltonian:
         tilt = show.name(show.letter("θϑξ"), (noise.shape[1], 1))
         role = "worst" if float(self.problem.risk) > 0 else "best"
         yield say(
-            "Risk aversion amounts to a game in which nature gives the independent Brownian motions",
+            "Risk aversion is a game in which nature gives the independent Brownian motions",
             *(" a drift ", tilt, " and is charged ", op("norm", tilt) ** 2),
             *(" divided by ", show(2 * self.problem.caution), f". The {role} case is"),
         )

@@ -89,18 +89,14 @@ class Hjb:
         else:
             yield Equation(game, ZERO)
         if self.anytime or self.sabotage:
-            yield say(
-                "Where ",
-                self.value,
-                " equals a payoff, its owner acts; elsewhere ",
-                op("eq", flow, ZERO),
-                ", with",
-            )
+            act = " or ".join(["stop"] * bool(self.anytime) + ["failure"] * bool(self.sabotage))
+            yield say(f"A {act} is chosen where ", self.value, " equals its payoff.")
+        yield say("While the process goes on, ", op("eq", flow, ZERO), ", with")
 
     def _game(
         self, going_on: Expr, stops: list[Stop], failed: list[Node], less: Node | None = None
     ) -> Expr:
-        """The adversary takes the worse of going on and stopping; the controller has the last word."""
+        """The adversary takes the worse of going on and stopping, and the controller overrules."""
         show = self.show
         for kind, choose, others in (
             ("adversarially", show.worst, failed),
@@ -109,7 +105,9 @@ class Hjb:
             payoffs = [show.signed(stop.cost) for stop in stops if stop.kind == kind] + others
             options = [show.sum_of([p] if less is None else [p, -less]) for p in payoffs]
             options = [option for option in options if option != going_on]
-            going_on = op(choose, going_on, *options) if options else going_on
+            if not any(algebra.kind_of(o) == choose and going_on in o.operands for o in options):
+                options.insert(0, going_on)
+            going_on = op(choose, *options) if len(options) > 1 else options[0]
         return going_on
 
     def _on_dates(self, stop: Stop) -> Entry:
@@ -131,7 +129,7 @@ class Hjb:
             yield say(
                 "There is no terminal condition: ",
                 self.value,
-                " is the solution whose discounted mean along optimal paths tends to 0.",
+                " is the solution whose discounted mean on optimal paths fades to 0.",
             )
             return
         last = [s for s in self.dated if s.dates is not None and s.dates[-1] == problem.end]
@@ -163,7 +161,8 @@ class Hjb:
             yield say(
                 "Where ",
                 edge,
-                ", only controls that keep the state inside are allowed: no noise or jump crosses the limit, and the drift does not leave it.",
+                ", only controls that keep the state inside are allowed: no noise or jump may"
+                " cross the limit, and the drift may not point out.",
             )
         for i in range(margin.size if margin.size <= MOST_FACES else 0):
             where = say("where ", edge if margin.size == 1 else op("eq", show(margin[i]), ZERO))

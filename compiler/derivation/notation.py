@@ -34,7 +34,7 @@ class Notation(Converter):
         self._undefined: dict[Name, Node] = {}
         self._taken = {"t", *model.params, *(noise.name for noise in model.noises)}
         self._taken |= {jump.name.partition("[")[0] for jump in model.jumps}
-        self._taken |= {variable.name for variable in (*model.states, *model.controls)}
+        self._taken |= {state.name for state in model.states} | {c.name for c in model.controls}
         for node in nodes.walk(problem.expressions()):
             if isinstance(node.data, str):
                 self._taken.add(node.data)
@@ -45,6 +45,9 @@ class Notation(Converter):
 
     def declare(self, problem: Problem) -> None:
         """A vector of which one component is left goes by that component's name."""
+        written = {s.symbol for s in problem.model.states} | {
+            c.symbol for c in problem.model.controls
+        }
         for variables, components, rank in (
             (problem.states, problem.state_names, algebra.STATE),
             (problem.controls, problem.control_names, algebra.CONTROL),
@@ -55,7 +58,7 @@ class Notation(Converter):
                 first += symbol.size
                 if symbol not in self.shown:
                     name = self.name(variable.name, symbol.shape, rank)
-                    alone = place and symbol.size == 1
+                    alone = symbol.size == 1 and symbol not in written
                     self.shown[symbol] = (
                         op("index", name, algebra.number(int(place))) if alone else name
                     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sympy
 
 from dslc.compiler.derivation import algebra
-from dslc.compiler.derivation.algebra import Expr, Name, kind_of, rank, shape_of
+from dslc.compiler.derivation.algebra import Expr, Name, is_negative, kind_of, rank, shape_of
 from dslc.dsl.nodes import SCALAR
 
 
@@ -37,8 +37,14 @@ _INFIX = {
     "like": (": ", r":\quad "),
     **{"times": (" .* ", r" \odot "), "over": (" ./ ", r" \oslash ")},
 }
+_MIRRORED = {"lt": "gt", "le": "ge"}
+_VARIABLES = (algebra.CONSTANT, algebra.STATE, algebra.CONTROL)
 _FORMS = {
-    **{"zeros": ("0", "0"), "ones": ("𝟏", r"\mathbf{{1}}"), "eye": ("𝐈", r"\mathbf{{I}}")},
+    **{
+        "zeros": ("0", "0"),
+        "ones": ("ones({})", r"\mathbf{{1}}"),
+        "eye": ("eye({})", r"\mathbf{{I}}"),
+    },
     **{"inf": ("∞", r"\infty"), "undefined": ("undefined", r"\text{{undefined}}")},
     **{
         "all": (":", ":"),
@@ -50,13 +56,10 @@ _FORMS = {
     "indicator": ("1{{{}}}", r"\mathbf{{1}}\{{{}\}}"),
     "partial": ("∂{}/∂{}", r"\frac{{\partial {}}}{{\partial {}}}"),
     "slope": ("d{}/d{}", r"\frac{{d{}}}{{d{}}}"),
+    "pi": ("π", r"\pi"),
     "after": ("{}+", "{}+"),
     "star": ("{}*", "{{{}}}^{{*}}"),
     "each": ("Σ_{}({})", r"\sum_{{{}}}\bigl({}\bigr)"),
-    "min_over": ("min_({}) {{{}}}", r"\min_{{{}}}\bigl\{{{}\bigr\}}"),
-    "max_over": ("max_({}) {{{}}}", r"\max_{{{}}}\bigl\{{{}\bigr\}}"),
-    "argmin_over": ("argmin_({}) {{{}}}", r"\operatorname*{{argmin}}_{{{}}}\bigl\{{{}\bigr\}}"),
-    "argmax_over": ("argmax_({}) {{{}}}", r"\operatorname*{{argmax}}_{{{}}}\bigl\{{{}\bigr\}}"),
 }
 
 
@@ -75,7 +78,7 @@ class Text:
             return Printed(expr.latex if self.dialect else expr.name)
         if expr.is_Add:
             return self.sum(_in_order(expr.args))
-        if expr.is_Mul or expr.is_Number or (expr.is_Pow and _is_negative(expr.exp)):
+        if expr.is_Mul or expr.is_Number or _is_divisor(expr):
             return self.term(expr)
         if expr.is_Pow:
             return self.raised(*expr.args)
@@ -94,7 +97,7 @@ class Text:
         coefficient, factors = expr.as_coeff_mul(rational=False)
         top, bottom = self.digits(abs(coefficient))
         factors = sorted(factors, key=lambda f: (shape_of(f) != SCALAR, _factor_order(f)))
-        below = [f for f in factors if f.is_Pow and _is_negative(f.exp)]
+        below = [f for f in factors if _is_divisor(f)]
         above = [f for f in factors if f not in below]
         result = self.factors(top, above)
         if below or bottom != "1":
@@ -119,6 +122,9 @@ class Text:
 
     def digits(self, size: Expr) -> tuple[str, str]:
         """A numerator and a denominator: halves, quarters and thirds, but 0.3 and 9.81."""
+        if size.is_Float and 1e-3 < size < 1e3:
+            exact = algebra.number(float(size))
+            size = exact if exact.is_Rational and 10**20 % exact.q else size
         if size.is_Rational and max(size.p, size.q) < 10**6:
             terminates = 10**20 % size.q == 0
             if size.q == 1 or not terminates or (size.q in (2, 4, 8) and size.p < 16):
@@ -130,41 +136,61 @@ class Text:
     def operation(self, kind: str, operands: tuple[Expr, ...], whole: Expr) -> Printed:
         if kind in _INFIX:
             return self.infix(kind, operands)
+        if kind in ("ones", "eye"):
+            height, width = shape_of(whole)
+            size = f"{height}, {width}" if kind == "ones" and width > 1 else height
+            return Printed(_FORMS[kind][self.dialect].format(size))
         if kind in _FORMS:
             string = _FORMS[kind][self.dialect].format(*map(self, operands))
-            loose = kind.endswith("_over") or kind in ("partial", "slope")
-            return Printed(string, Tightness.PRODUCT if loose else Tightness.ATOM)
+            return Printed(string, Tightness.SUM if kind == "partial" else Tightness.ATOM)
+        if kind.endswith("_over"):
+            return Printed(self.optimum(kind.removesuffix("_over"), *operands), Tightness.SUM)
         match kind:
             case "ordered":
                 return self.sum(operands)
             case "juxtaposed":
                 return self.juxtaposed(*operands)
             case "chain":
-                parts = (self.at_least(factor, Tightness.POWER) for factor in operands)
-                return Printed(self.space.join(parts).replace("' ", "'"), Tightness.PRODUCT)
+                *first, last = (self.at_least(factor, Tightness.POWER) for factor in operands)
+                spaced = (part if part[-1] == "'" else part + self.space for part in first)
+                return Printed("".join(spaced) + last, Tightness.PRODUCT)
             case "transpose":
                 return Printed(
-                    self.prime(self.at_least(*operands, Tightness.ATOM)), Tightness.POWER
+                    self.prime(self.at_least(operands[0], Tightness.ATOM)), Tightness.POWER
                 )
             case "inv":
                 return self.raised(operands[0], -algebra.ONE)
             case "raised":
-                return self.raised(*operands, by_element=shape_of(whole) != SCALAR)
+                return self.raised(operands[0], operands[1], shape_of(whole) != SCALAR)
+            case "padding":
+                return Printed(r"\mathbf{0}") if self.dialect else self.call("zeros", operands)
             case "index":
                 return self.indexed(self.at_least(operands[0], Tightness.ATOM), operands[1:])
             case "blocks":
-                return self.table(algebra.rows_of(whole))
+                if shape_of(whole)[0] == 1 and not self.dialect:
+                    return Printed(self.prime(self(algebra.transpose(whole))), Tightness.POWER)
+                return self.table([list(map(_cell, row)) for row in algebra.rows_of(whole)])
             case "at":
                 return Printed(self(operands[0]) + self.brackets(self.listed(operands[1:])))
         return self.call(kind, operands)
 
     def juxtaposed(self, coefficient: Expr, differential: Expr) -> Printed:
-        sign = "-" * _is_negative(coefficient)
+        sign = "-" * is_negative(coefficient)
         size = self.at_least(-coefficient if sign else coefficient, Tightness.PRODUCT)
+        if (
+            "/" in size
+            and self.printed(coefficient).tightness < Tightness.POWER
+            and not coefficient.is_Add
+        ):
+            size = self.brackets(size)
         return Printed(sign + size + self.space + self(differential), Tightness.SUM)
 
     def infix(self, kind: str, operands: tuple[Expr, ...]) -> Printed:
+        if len(operands) == 1:
+            return self.printed(operands[0])
         own, inner = Tightness.RELATION, Tightness.SUM
+        if kind in _MIRRORED and len(operands) == 2 and rank(operands[0]) < rank(operands[1]):
+            kind, operands = _MIRRORED[kind], operands[::-1]
         if kind == kind_of(operands[0]) == "eq":
             operands = (*operands[0].operands, *operands[1:])
         if kind in ("and", "or", "list"):
@@ -179,6 +205,10 @@ class Text:
             return self.operation("sqrt", (base,), base)
         string = self.superscript(self.at_least(base, Tightness.ATOM), exponent, by_element)
         return Printed(string, Tightness.POWER)
+
+    def optimum(self, name: str, over: Expr, body: Expr) -> str:
+        inner = self(body) if isinstance(body, Name) else f"{{{self(body)}}}"
+        return f"{name}_{self.at_least(over, Tightness.ATOM)} {inner}"
 
     def enclosed(self, found: Printed, tightness: int) -> str:
         return found.string if found.tightness >= tightness else self.brackets(found.string)
@@ -234,6 +264,10 @@ class Latex(Text):
             return super().fraction(top, bottom)
         return Printed(rf"\frac{{{top.string}}}{{{bottom.string}}}", Tightness.PRODUCT)
 
+    def optimum(self, name: str, over: Expr, body: Expr) -> str:
+        inner = self(body) if isinstance(body, Name) else rf"\bigl\{{{self(body)}\bigr\}}"
+        return rf"\operatorname*{{{name}}}_{{{self(over)}}}{inner}"
+
     def prime(self, string: str) -> str:
         return string + r"^{\top}"
 
@@ -252,28 +286,46 @@ class Latex(Text):
         return Printed(rf"\operatorname{{{name}}}{self.brackets(self.listed(operands))}")
 
 
-def _is_negative(expr: Expr) -> bool:
-    return bool(expr.as_coeff_Mul()[0] < 0)
+def _is_divisor(factor: Expr) -> bool:
+    return bool(factor.is_Pow and factor.exp.is_Number and factor.exp < 0)
 
 
-def _factor_order(factor: Expr) -> tuple[bool, int, bool, int]:
-    level, serial = rank(factor)
-    plain = isinstance(factor.base if factor.is_Pow else factor, Name) or serial < 0
-    late = level >= algebra.SLOPE
-    return kind_of(factor) != "indicator", level, plain == late, serial
+def _cell(block: Expr) -> Expr:
+    """Among other blocks, a plain 0 would hide its size."""
+    if kind_of(block) != "zeros":
+        return decimal(block)
+    height, width = map(sympy.Integer, block.shape)
+    return algebra.op("padding", *([height, width] if width > 1 else [height]), shape=block.shape)
+
+
+def decimal(cell: Expr) -> Expr:
+    """Data reads better as 0.25 than as 1/4."""
+    return sympy.Float(cell) if cell.is_Rational and cell.q in (2, 4, 8) else cell
+
+
+def _factor_order(factor: Expr) -> tuple[bool, int, bool, tuple[int, int]]:
+    """Constants, then variables, then the value's derivatives; names before longer things."""
+    level, _ = place = rank(factor)
+    group = (level > algebra.CONSTANT) + (level >= algebra.SLOPE)
+    base = factor.base if factor.is_Pow else factor
+    plain = isinstance(base, Name) or base.is_number or kind_of(base) in ("index", "at")
+    return kind_of(factor) != "indicator", group, not plain, place
 
 
 def _in_order(terms: Iterable[Expr]) -> list[Expr]:
-    """By what they hold, a bare number after the other constants, and a positive term first."""
-    ordered = sorted(terms, key=lambda t: (t.is_Number, rank(t), _powers(t)))
-    if ordered[-1].is_Number and rank(ordered[-2])[0] >= algebra.SLOPE:
+    """By what they hold, with a positive term first. A bare number comes last among variables."""
+    ordered = sorted(terms, key=_term_order)
+    if ordered[-1].is_Number and rank(ordered[-2])[0] not in _VARIABLES:
         ordered.insert(0, ordered.pop())
-    first = next((i for i, term in enumerate(ordered) if not _is_negative(term)), 0)
+    first = next((i for i, term in enumerate(ordered) if not is_negative(term)), 0)
     return [ordered.pop(first), *ordered]
 
 
-def _powers(term: Expr) -> float:
-    return sum(float(f.exp) for f in sympy.Mul.make_args(term) if f.is_Pow and f.exp.is_Number)
+def _term_order(term: Expr) -> tuple[bool, tuple[int, int], float, bool, list[tuple[int, int]]]:
+    factors = sympy.Mul.make_args(term)
+    powers = sum(float(f.exp) for f in factors if f.is_Pow and f.exp.is_Number)
+    chained = [rank(part) for f in factors if kind_of(f) == "chain" for part in f.operands]
+    return term.is_Number, rank(term), powers, is_negative(term), chained
 
 
 text, latex = Text(), Latex()

@@ -60,6 +60,26 @@ def by_component(root: Node, vector: Node, components: Sequence[Node]) -> Node:
     return rewritten(substitute([root], {vector: whole})[0], whole, rule)
 
 
+def column(matrix: Node, i: int) -> Node:
+    """Taken inside sums and products, so that what remains reads in matrix notation."""
+
+    @functools.cache
+    def of(node: Node, depth: int) -> Node:
+        if node.size == 1:
+            return node
+        if depth < DEEPEST and node.op in ("add", "sub", "neg", "mul", "div"):
+            return nodes.apply(node.op, *(of(arg, depth + 1) for arg in node.args))
+        if depth < DEEPEST and node.op == "stack":
+            return nodes.stack(of(arg, depth + 1) for arg in node.args)
+        if depth < DEEPEST and node.op == "matmul":
+            return node.args[0] @ of(node.args[1], depth + 1)
+        if node.op == "diag":
+            return node.args[0][i] * nodes.number(np.eye(node.shape[0])[i])
+        return node.T[i].T
+
+    return of(matrix, 0)
+
+
 def at_zero(node: Node, *variables: Node) -> Node:
     return substitute([node], dict.fromkeys(variables, 0.0))[0]
 

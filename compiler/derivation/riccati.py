@@ -12,7 +12,7 @@ from dslc.compiler.derivation.document import Entry, Equation, say
 from dslc.compiler.derivation.feedback import proviso
 from dslc.compiler.derivation.hamiltonian import Values
 from dslc.compiler.derivation.rewriting import at_zero
-from dslc.compiler.derivation.templates import is_definite
+from dslc.compiler.derivation.templates import is_definite, weighed
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.degree import is_zero
@@ -57,10 +57,9 @@ def _riccati(found: Coefficients) -> Riccati | None:
     if u.size:
         if algebra.is_zero(show(R)) or not is_definite(show.signed(R)):
             return None
-        inverse = apply("inv", R)
-        gains = (N @ inverse @ N.T, N @ inverse @ r, r.T @ inverse @ r / 4)
+        gains = (weighed(N, R, N.T), weighed(N, R, r), weighed(r.T, R, r) / 4)
         terms = [[*own, -gain] for own, gain in zip(terms, gains, strict=True)]
-        feedback = -(inverse @ (N.T @ found.x + r / 2))
+        feedback = -(apply("inv", R) @ (N.T @ found.x + r / 2))
     final = found.terminal
     return Riccati(found, found.own, terms, Unknowns(final.Q, final.q, final.c), R, feedback)
 
@@ -71,10 +70,10 @@ def riccati_system(modes: list[Problem], values: Values) -> list[Riccati] | None
     system = [mode for mode in solved if mode]
     if len(system) < len(modes):
         return None
-    if len(family.names) > len(modes) or any(mode.coefficients.is_opaque for mode in system):
+    if len(family.names) > len(modes):
         return system
-    # An unknown that starts at 0, and that nothing drives, stays 0.
-    for i in range(3):
+    # An unknown that starts at 0 and is not driven stays 0. With no horizon, P has no start.
+    for i in range(int(modes[0].is_endless), 3):
         absent = [unknowns[i] for unknowns in family.found.values() if unknowns[i].size]
         if any(mode.weight.symbols & set(absent) for mode in system):
             continue
@@ -110,12 +109,11 @@ def riccati_entries(system: list[Riccati], values: Values) -> Iterator[Entry]:
     if system[0].coefficients.family.regimes:
         yield say("The equations are coupled, with one set for each value of the integer states.")
     if values.stationary:
-        yield say(
-            "The solution that counts is the stabilising one, under which the discounted state decays."
-        )
+        yield say("The solution that counts is the stabilising one.")
         if nodes.vanishes(problem.discount) and not (problem.stops or problem.failures):
             yield say(
-                "With no discount, an equation that lacks its unknown is a condition for a finite value; the value is 0 where the closed loop comes to rest."
+                "With no discount, an equation that lacks its unknown is a condition for a finite"
+                " value, and the value is 0 where the closed loop comes to rest."
             )
     elif problem.is_endless:
         yield say("The solution that counts is the limit of those for ever longer horizons.")

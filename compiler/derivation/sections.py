@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dslc.compiler.derivation import algebra
 from dslc.compiler.derivation.closed_form import closed_form_entries
@@ -19,6 +19,7 @@ from dslc.compiler.problem import WORKING, Problem
 from dslc.compiler.quadratic import why_not_riccati
 from dslc.compiler.reduction import Reduction
 from dslc.dsl import nodes
+from dslc.dsl.errors import ModelError
 from dslc.dsl.model import component_names
 
 MOST_MODES = 8  # whose equations are written out
@@ -49,8 +50,15 @@ def _sections(problem: Problem, reduction: Reduction | None) -> Iterator[Section
         modes = _first_modes(reduction.problem)
         entries = [*_reduction(reduction, written, values), *_whole(modes[0], values)]
         yield show.section("reduction", "Reduction", [*entries, *_failed_modes(modes, values)])
-    if why_not_riccati(modes[0]) is None:
+    if _is_riccati(modes[0]):
         yield from _riccati_sections(modes, values)
+
+
+def _is_riccati(problem: Problem) -> bool:
+    try:
+        return why_not_riccati(problem) is None
+    except ModelError:  # more failure modes than the compiler will list
+        return False
 
 
 def _riccati_sections(modes: list[Problem], values: Values) -> Iterator[Section]:
@@ -61,7 +69,10 @@ def _riccati_sections(modes: list[Problem], values: Values) -> Iterator[Section]
         yield Section.of_sentences("riccati", title, [reason])
         return
     yield show.section("riccati", title, riccati_entries(system, values))
-    yield show.section("closed_form", "Closed form", closed_form_entries(system, values))
+    solved = list(closed_form_entries(system, values))
+    if solved and modes[0].model.params:
+        solved.insert(0, say("With the params as they are set,"))
+    yield show.section("closed_form", "Closed form", solved)
 
 
 def _legend(hamiltonian: Hamiltonian) -> Entry:
@@ -72,7 +83,7 @@ def _legend(hamiltonian: Hamiltonian) -> Entry:
         f" is the {what} to go, in the money of time ",
         show(nodes.TIME),
     ]
-    words += ["; subscripts and ∇ are its derivatives."]
+    words += ["; a subscript or ∇ marks a derivative."]
     if any(jump.size for jump in hamiltonian.problem.jumps):
         words += [" E[...] is the mean over the size of a jump."]
     if any(
@@ -115,12 +126,17 @@ def _whole(problem: Problem, values: Values) -> Iterator[Entry]:
 def _remnants(problem: Problem) -> Iterator[Entry]:
     """What the name of a vector means once some of its components are gone."""
     model = problem.model
-    sizes = {variable.name: variable.symbol.size for variable in (*model.states, *model.controls)}
-    for variable in (*problem.states, *problem.controls):
-        if 1 < variable.symbol.size < sizes[variable.name]:
-            names = [*problem.state_names, *problem.control_names]
-            left = [name for name in names if name.startswith(variable.name + "[")]
-            yield say(f"`{variable.name}` now stands for {_listed(left)}.")
+    written = [*component_names(model.states), *component_names(model.controls)]
+    for vector, left in _by_vector([*problem.state_names, *problem.control_names]).items():
+        if 1 < len(left) < len(_by_vector(written)[vector]):
+            yield say(f"`{vector}` now stands for {_listed(left)}.")
+
+
+def _by_vector(components: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in components:
+        found.setdefault(name.partition("[")[0], []).append(name)
+    return found
 
 
 def _failed_modes(modes: list[Problem], values: Values) -> Iterator[Entry]:
@@ -147,11 +163,11 @@ def _reduction(reduction: Reduction, written: Values, reduced: Values) -> Iterat
             ),
         )
     if reduction.dropped:
+        whole = _by_vector(reduction.written.state_names)
         gone = [
             name
-            for state in reduction.written.states
-            for own in [[n for n in reduction.dropped if n.partition("[")[0] == state.name]]
-            for name in ([state.name] if len(own) == state.symbol.size else own)
+            for vector, own in _by_vector(reduction.dropped).items()
+            for name in ([vector] if own == whole[vector] else own)
         ]
         yield say("In the form below, the equation of ", value, f" does not hold {_listed(gone)}.")
     restored = reduction.restored(show.signed(reduced[mode]))

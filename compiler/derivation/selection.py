@@ -10,20 +10,25 @@ import sympy
 from dslc.compiler.derivation import algebra
 from dslc.compiler.derivation.algebra import Expr, Name, op
 from dslc.dsl import functions, nodes
-from dslc.dsl.arrays import Indices
+from dslc.dsl.arrays import ARITHMETIC, ELEMENTWISE, Indices
 from dslc.dsl.nodes import SCALAR, Node, Shape
 
 Show = Callable[[Node], Expr]
 MOST_RUNS = 12
+DEEPEST = 6  # operations that are searched for a stack
 
 
 def recognised(node: Node, show: Show) -> Expr | None:
-    """`interp(x, xs, ys)` and `table[z]`, or None for any other node."""
+    """`interp(x, xs, ys)`, `cross(a, b)` and `table[z]`, or None for any other node."""
     first = node.args[0]
     if node.op == "add" and first.op == "lookup" and first.args[1].op == "locate":
         ys, (xs, x) = first.args[0], first.args[1].args
         if functions.call("interp", [x, xs, ys]) is node:
             return op("interp", show(x), show(xs), show(ys), shape=node.shape)
+    if node.op == "sub" and node.shape == (3, 1) and [a.op for a in first.args] == ["gather"] * 2:
+        a, b = (side.args[0] for side in first.args)
+        if a.shape == b.shape == (3, 1) and functions.call("cross", [a, b]) is node:
+            return op("cross", show(a), show(b), shape=node.shape)
     if node.op != "lookup":
         return None
     table, row = show(_whole(first)), show(node.args[1]) + 1
@@ -57,7 +62,8 @@ def gathered(node: Node, show: Show) -> Expr | None:
         flat = [entry for row in table for entry in row]
         return algebra.blocks([[flat[i] for i in row] for row in positions])
     rows, columns = np.divmod(positions, source.shape[1])
-    if np.array_equal(rows, columns) and np.array_equal(rows.T, [np.arange(min(source.shape))]):
+    diagonal = np.arange(min(source.shape))[:, None]
+    if node.size > 1 and np.array_equal(rows, diagonal) and np.array_equal(columns, diagonal):
         return op("diagonal", whole, shape=node.shape)
     if (found := _submatrix(whole, rows, columns)) is not None:
         return found
@@ -74,23 +80,30 @@ def _taken_inside(source: Node, positions: Indices) -> Node | None:
     if source.op == "transpose":
         rows, columns = np.divmod(positions, source.shape[1])
         return nodes.gather(source.args[0], (columns * source.shape[0] + rows).T).T
-    if not _is_stacked(source, 6):
-        return None
     if source.op == "matmul":
-        rows, width = positions[:, 0] // source.shape[1], source.shape[1]
-        whole_rows = np.array_equal(positions, rows[:, None] * width + np.arange(width))
-        return source.args[0][rows] @ source.args[1] if whole_rows else None
-    if source.op == "stack":
+        return _of_product(source, positions)
+    if source.op in ELEMENTWISE and (positions.size == 1 or _is_stacked(source, DEEPEST)):
+        taken = (arg if arg.size == 1 else nodes.gather(arg, positions) for arg in source.args)
+        return nodes.spread(nodes.apply(source.op, *taken), (len(positions), positions.shape[1]))
+    return None
+
+
+def _of_product(product: Node, positions: Indices) -> Node | None:
+    (left, right), width = product.args, product.shape[1]
+    rows = positions[:, 0] // width
+    if not np.array_equal(positions, rows[:, None] * width + np.arange(width)):
         return None
-    taken = (arg if arg.size == 1 else nodes.gather(arg, positions) for arg in source.args)
-    return nodes.spread(nodes.apply(source.op, *taken), (len(positions), positions.shape[1]))
+    if width == 1 and right.literal and np.count_nonzero(right.array) == 1:
+        (column,) = np.flatnonzero(right.array)
+        return nodes.gather(left, rows[:, None] * right.size + column) * right[int(column)]
+    return left[rows] @ right if _is_stacked(left, DEEPEST) else None
 
 
 def _is_stacked(node: Node, depth: int) -> bool:
     if node.op == "stack" or (node.op == "number" and node.size > 1):
         return True
     operands = node.args[:1] if node.op == "matmul" else node.args
-    passes = depth > 0 and node.op in ("add", "sub", "neg", "mul", "div", "matmul")
+    passes = depth > 0 and node.op in (*ARITHMETIC, "where", "matmul")
     return passes and any(_is_stacked(arg, depth - 1) for arg in operands if arg.size > 1)
 
 

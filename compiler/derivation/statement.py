@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dslc.compiler.derivation import algebra
+from dslc.compiler.derivation import algebra, printing
 from dslc.compiler.derivation.algebra import Expr, Name, op
 from dslc.compiler.derivation.document import Entry, Equation, Section, say
 from dslc.compiler.derivation.notation import Notation
@@ -61,7 +61,9 @@ def _params(problem: Problem, show: Notation) -> Iterator[Entry]:
     params = problem.model.params.values()
     if not params:
         return
-    scalars = [op("eq", show(p), algebra.number(float(p))) for p in params if p.size == 1]
+    scalars = [
+        op("eq", show(p), printing.decimal(algebra.number(float(p)))) for p in params if p.size == 1
+    ]
     listed = [word for scalar in scalars for word in (" ", scalar, ",")][:-1]
     yield say("The values of the params decide each case below:", *listed, "." * bool(listed))
     yield from (show.definition(show(p), p) for p in params if p.size > 1)
@@ -143,7 +145,8 @@ def _without_mixing(
 
 
 def _payment(cost: Node, show: Notation) -> tuple[str | Expr, ...]:
-    return ("the cost " if show.sign > 0 else "the reward ", show(show.signed(cost)))
+    is_reward = cost.op == "neg" or (cost.op == "number" and float(cost) < 0)
+    return ("the reward ", show(-cost)) if is_reward else ("the cost ", show(cost))
 
 
 def _jump(jump: Jump, show: Notation) -> Entry:
@@ -158,8 +161,8 @@ def _jump(jump: Jump, show: Notation) -> Entry:
 
 def _objective(problem: Problem, show: Notation) -> Iterator[Entry]:
     word, aim = ("cost", "minimise") if show.sign > 0 else ("reward", "maximise")
-    chooses = problem.controls or problem.horizon_range
-    chooses = chooses or any(stop.kind == "optimally" for stop in problem.stops)
+    may_stop = any(stop.kind == "optimally" for stop in problem.stops)
+    chooses = problem.controls or problem.horizon_range or may_stop
     total = f"the {'expected ' * is_random(problem)}total {word}"
     if not nodes.vanishes(problem.risk):
         total = f"the certainty equivalent of the total {word}"

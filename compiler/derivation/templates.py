@@ -6,7 +6,7 @@ given only where the Hamiltonian is convex; where that depends on the value, it 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,12 +52,17 @@ class Formula:
 def is_definite(matrix: Node) -> bool:
     """Whether a symmetric matrix may be positive definite; a varying one may."""
     if matrix.value is None:
-        return not is_zero(matrix)
+        return bool((np.diag(degrees([matrix], {})[0]) > ZERO).all())
     scale = np.diag(matrix.value)
     if not np.isfinite(matrix.value).all() or (scale <= 0).any():
         return False
     root = np.sqrt(scale)
     return bool(np.linalg.eigvalsh(matrix.value / root / root[:, None])[0] > 1e-13)
+
+
+def weighed(left: Node, weight: Node, right: Node) -> Node:
+    """left weight⁻¹ right. A scalar divides last, so that a square is seen as one."""
+    return left @ right / weight if weight.size == 1 else left @ apply("inv", weight) @ right
 
 
 def _is_diagonal(matrix: Node) -> bool:
@@ -79,7 +84,7 @@ def quadratic(cost: Node, choice: Choice) -> Formula | None:
     if not choice.is_free and not _is_diagonal(weight):
         return None
     step = -(apply("inv", weight) @ pull)
-    gain = nodes.dot(pull, step) / 2 if choice.is_free else None
+    gain = -weighed(pull.T, weight, pull) / 2 if choice.is_free else None
     return Formula(choice.clipped(step), (weight,), gain)
 
 
@@ -156,29 +161,40 @@ def _control_at(curve: _Curve, argument: Node, choice: Choice) -> Node:
     return choice.clipped((argument - offset) / _steepness(curve, choice.u))
 
 
+def _logarithm(base: Node, curve: _Curve, u: Node) -> Node:
+    """Written so that the control comes out with no minus sign before it."""
+    steepness = _steepness(curve, u).value
+    falls = steepness is not None and (steepness < 0).all()
+    return -apply("log", 1 / base) if falls else apply("log", base)
+
+
 def _may_be_positive(node: Node) -> bool:
     return not is_zero(node) if node.value is None else bool((node.value > 0).all())
 
 
 def _one_curve(flat: Node, curve: _Curve, choice: Choice) -> Formula | None:
-    """a u + c f(z) is stationary where f'(z) is `wanted`."""
+    """a u + c f(αu + β) is stationary where c f' is -a/α."""
     u, p = choice.u, curve.exponent
     weight = gradient(flat, curve.symbol)
-    wanted = -gradient(flat, u) / (weight * _steepness(curve, u))
+    drive = -gradient(flat, u) / _steepness(curve, u)
     bend = {"log": -weight, "exp": weight}.get(curve.kind, weight * p * (p - 1))
     if not _may_be_positive(bend) or (curve.kind == "size" and float(p) < 1):
         return None
     if curve.kind == "size":
-        best = apply("sign", wanted) * (apply("abs", wanted) / p) ** (1 / (p - 1))
+        best = apply("sign", drive) * (apply("abs", drive) / (weight * p)) ** (1 / (p - 1))
         return Formula(_control_at(curve, best, choice), (weight,))
-    if not _may_be_positive(base := wanted / p):
+    if not _may_be_positive(base := drive / (weight * p)):
         return None
-    best = {"log": 1 / base, "exp": apply("log", base), "power": base ** (1 / (p - 1))}[curve.kind]
+    best = {"log": 1 / base, "exp": _logarithm(base, curve, u), "power": base ** (1 / (p - 1))}[
+        curve.kind
+    ]
     # A whole power is defined for a negative argument too, where it bends differently.
     ends = [substitute([curve.argument], {u: end})[0] for end in (choice.lower, choice.upper)]
     confined = all(end.value is not None and (end.value >= 0).all() for end in ends)
     two_sided = curve.kind == "power" and float(p) % 1 == 0 and not confined
     branch = curve.argument if two_sided else None
+    if curve.kind != "exp" and curve.argument is u and nodes.is_literal(choice.lower, 0):
+        choice = replace(choice, lower=nodes.number(-np.inf))  # the formula is positive already
     return Formula(_control_at(curve, best, choice), (bend, base), branch=branch)
 
 
@@ -199,7 +215,7 @@ def _intensity(flat: Node, curves: list[_Curve], choice: Choice) -> Formula | No
         return None
     else:
         base = -first * a / ((first + second) * b)
-        best = _control_at(curves[1], apply("log", base), choice)
+        best = _control_at(curves[1], _logarithm(base, curves[1], u), choice)
         found = Formula(best, (-first * second * a, base))
     return found if all(map(_may_be_positive, found.positive)) else None
 

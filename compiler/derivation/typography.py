@@ -18,6 +18,7 @@ _SIGNS = {
     **{"{": r"\{", "}": r"\}", "²": "{}^2"},
 }
 _ESCAPES = {**{c: "\\" + c for c in "#$%&_"}, "^": r"\^{}", '"': "''", "[": "{[}", "]": "{]}"}
+_ESCAPES |= {"ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "å": r"\aa{}", "ł": r"\l{}"}
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0307\u0308\u030c\u0327", "`'^~=.\"vc", strict=True)
 )
@@ -35,9 +36,9 @@ def _greek(word: str) -> str | None:
 def _character(character: str) -> str:
     if sign := _SIGNS.get(character) or _greek(character):
         return rf"\ensuremath{{{sign}}}"
-    if character.isascii():
+    if character.isascii() or character in _ESCAPES:
         return _ESCAPES.get(character, character if character.isprintable() else " ")
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return rf"\unicodechar{{{ord(character):04X}}}"
