@@ -1,0 +1,124 @@
+"""The backward pass of the reflected BSDE.
+
+    Y = target + carried r+        C = the least-squares fit of Y        r = (Y - C) where nobody acts
+
+r+ is what the fit missed further along the same path. Carrying it makes Y the path's realised cost
+less the fit's martingale (Longstaff and Schwartz, 2001), so errors of the fit do not pile up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc.compiler.failures import modes
+from dslc.compiler.problem import Mode, Problem
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.evaluate import substitute
+from dslc.dsl.nodes import TIME, Node, where
+from dslc.solvers.path_integral.basis import Basis
+from dslc.solvers.path_integral.cloud import Cloud, new_seed, weights
+from dslc.solvers.path_integral.smoothing import Smoother
+from dslc.solvers.path_integral.stage import Stage, rows
+from dslc.solvers.path_integral.steps import Dynamics, held_control
+from dslc.solvers.path_integral.strategy import settle
+from dslc.solvers.simulation.symbols import ARRIVAL, is_finite
+
+FRAME_PATHS = 2048
+CHUNK_DOUBLES = 2**17  # of features at a time, which stay in the cache
+
+
+class Backward:
+    """The compiled steps of one mode. Fits come as one for each of `modes`, this mode's last."""
+
+    def __init__(self, dynamics: Dynamics, basis: Basis) -> None:
+        self.dynamics, self.basis, problem = dynamics, basis, dynamics.problem
+        problems = modes(problem)
+        self.modes = list(problems)
+        self.fits = [nodes.symbol("fit", basis.size) for _ in problems]
+        waiting = {mode: basis.value(fit) for mode, fit in zip(problems, self.fits, strict=True)}
+        settled = settle(problems, waiting)
+        values = substitute([part.value for part in settled.values()], {TIME: ARRIVAL})
+        self.later = dict(zip(settled, values, strict=True))
+        total, weight, x = nodes.symbol("total"), nodes.symbol("weight"), problem.x
+        missed = (total - waiting[problem.mode]) * settled[problem.mode].goes_on
+        row = nodes.stack([basis.features(self.fits[-1]), total])
+        sound = is_finite(row**2) * (1 - _has_left(problem))
+        self.scalars = Stage([basis.scalars], [x])
+        self.design = Stage([where(sound, weight * row, 0)], [x, total, weight], self.fits[-1:])
+        self.misses = Stage([where(is_finite(missed), missed, 0)], [x, total], self.fits)
+        self.targets = self._targets()
+
+    def _targets(self) -> Stage:
+        dynamics, problem, missed = self.dynamics, self.dynamics.problem, nodes.symbol("missed")
+        control, stiffness = held_control(problem, self.later[problem.mode])
+        backup = dynamics.backup(self.later, control)
+        outputs = [backup.target + backup.carried * missed, stiffness]
+        return Stage(outputs, [problem.x, missed], self.fits, dynamics.normals, dynamics.uniforms)
+
+    def totals(
+        self, row: Array, states: Array, missed: Array, fits: Sequence[Array], seed: int, k: int
+    ) -> Sequence[Array]:
+        """Y and the rate of the feedback, on each path."""
+        return self.targets(row, [states, missed], fits, (seed, 0, k))
+
+    def fitted(
+        self, row: Array, states: Array, totals: Array, weight: Array, smoother: Smoother
+    ) -> Array:
+        basis, paths = self.basis, states.shape[1]
+        fit = np.zeros(basis.size)
+        (scalars,) = self.scalars(np.empty(0), [states[:, :FRAME_PATHS]])
+        fit[: basis.frame_size] = basis.frame(scalars)
+        centre = np.nan_to_num(np.median(np.nan_to_num(totals[:, :65])))
+        totals = totals - centre  # so that its square does not swamp the noise
+        chunk = min(max(CHUNK_DOUBLES // basis.count // 64, 8) * 64, paths)
+        design, gram = rows(basis.count + 1, chunk), np.zeros((basis.count + 1,) * 2)
+        for first in range(0, paths, chunk):
+            arrays = [array[:, first : first + chunk] for array in (states, totals, weight)]
+            (block,) = self.design(row, arrays, [fit], into=[design[:, : arrays[0].shape[1]]])
+            gram += block @ block.T
+        fit[basis.frame_size :] = smoother.coefficients(np.nan_to_num(gram), paths)
+        fit[basis.frame_size] += centre
+        return np.nan_to_num(fit, posinf=0, neginf=0)
+
+
+def _has_left(problem: Problem) -> Node:
+    triggers = [s.trigger for s in problem.stops if s.kind == "when" and s.trigger is not None]
+    return nodes.apply("min", nodes.total(triggers), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    table: Array  # a fit for each time
+    stiffness: float  # the typical rate of the feedback at the last step
+
+
+def sweep(
+    backward: Backward,
+    cloud: Cloud,
+    mesh: Array,
+    solved: Mapping[Mode, Array],
+    random: np.random.Generator,
+    report: Callable[[], None],
+) -> Sweep:
+    """`solved` has the tables of the modes that this one fails into."""
+    steps, paths, seed = len(mesh) - 1, cloud.states.shape[-1], new_seed(random)
+    table = np.tile(backward.basis.terminal_fit(), (steps + 1, 1))
+    tables = [*(solved[mode] for mode in backward.modes[:-1]), table]
+    ahead, design, misses = (
+        stage.timetable(mesh) for stage in (backward.targets, backward.design, backward.misses)
+    )
+    missed, weight, stiffness = np.zeros((1, paths)), weights(paths), 0.0
+    smoother = Smoother(backward.basis.fine_groups)
+    for k in reversed(range(steps)):
+        states, later = cloud.states[k], [t[k + 1] for t in tables]
+        totals, rates = backward.totals(ahead[k], states, missed * cloud.links[k], later, seed, k)
+        table[k] = backward.fitted(design[k], states, totals, weight, smoother)
+        (missed,) = backward.misses(misses[k], [states, totals], [t[k] for t in tables])
+        if k == steps - 1:
+            stiffness = float(np.quantile(np.nan_to_num(rates), 0.75))
+        report()
+    return Sweep(table, stiffness)

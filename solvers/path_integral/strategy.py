@@ -1,0 +1,171 @@
+"""From the fitted cost of waiting, C, to values, decisions and controls, as nodes.
+
+    V = min(the controller's payoffs, max(the adversary's payoffs, C))      u = argmin f + b'V_x
+
+An adversary's payoff for failing a control is the value of the failed mode, plus the payment.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dslc.compiler.failures import mode_after
+from dslc.compiler.minimiser import control_set, minimise
+from dslc.compiler.problem import Mode, Problem
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.calculus import gradient
+from dslc.dsl.degree import is_zero
+from dslc.dsl.errors import Span
+from dslc.dsl.evaluate import substitute
+from dslc.dsl.model import Stop
+from dslc.dsl.nodes import TIME, Node, apply, where
+from dslc.solvers.path_integral.basis import Basis
+from dslc.solvers.policy import Feedback, Policy
+from dslc.solvers.simulation.symbols import or_zero
+
+SEARCH_STEPS = 10
+DATE_SLACK = 1e-10  # of the last date
+Problems = Mapping[Mode, Problem]  # each after those that it fails into
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    value: Node
+    decisions: Mapping[Span, Node]
+    goes_on: Node  # 1 where nobody acts
+
+
+def has_decisions(problem: Problem) -> bool:
+    chosen = any(stop.kind in ("optimally", "adversarially") for stop in problem.stops)
+    return chosen or any(failure.rate is None for failure in problem.failures)
+
+
+def settle(
+    problems: Problems, waiting: Mapping[Mode, Node], dated_only: bool = False
+) -> dict[Mode, Settled]:
+    """At TIME, in each mode that `waiting` has."""
+    found: dict[Mode, Settled] = {}
+    for mode in (mode for mode in problems if mode in waiting):
+        problem = problems[mode]
+        stops = [stop for stop in problem.stops if stop.dates is not None or not dated_only]
+        threats = [(s.span, s.cost, is_due(s)) for s in stops if s.kind == "adversarially"]
+        threats += [
+            (f.span, found[mode_after(problem, f)].value + f.cost, nodes.number(1))
+            for f in problem.failures
+            if f.rate is None and not dated_only
+        ]
+        worst = _chosen(Settled(waiting[mode], {}, nodes.number(1)), threats, 1)
+        offers = [(s.span, s.cost, is_due(s)) for s in stops if s.kind == "optimally"]
+        best = _chosen(worst, offers, -1, waiting_is_free(problem))
+        value = best.value
+        for stop in reversed(stops):
+            if stop.kind == "when" and stop.trigger is not None:
+                value = where(stop.trigger, stop.cost, value)
+        found[mode] = Settled(value, best.decisions, best.goes_on)
+    return found
+
+
+def _chosen(
+    before: Settled, options: list[tuple[Span, Node, Node]], sense: int, gainful: bool = False
+) -> Settled:
+    """A player who wants the cost high (1) or low (-1), with a payoff and its date for each option."""
+    value, decisions, goes_on = before.value, dict(before.decisions), before.goes_on
+    for span, payoff, due in options:
+        others = [where(d, sense * p, -math.inf) for s, p, d in options if s != span]
+        rival = functools.reduce(functools.partial(apply, "max"), others, sense * before.value)
+        if gainful:
+            rival = apply("max", rival, 1e-300)
+        decisions[span] = sense * payoff - rival
+        acts = due * apply("le", 0, decisions[span])
+        value, goes_on = where(acts, payoff, value), goes_on * (1 - acts)
+    return Settled(value, decisions, goes_on)
+
+
+def is_due(stop: Stop) -> Node:
+    if stop.dates is None:
+        return nodes.number(1)
+    distance = apply("smallest", apply("abs", nodes.param("dates", stop.dates) - TIME))
+    return apply("le", distance, nodes.param("slack", DATE_SLACK * stop.dates.max()))
+
+
+def waiting_is_free(problem: Problem) -> bool:
+    """Whether never stopping costs nothing, so that only a gain is worth stopping for."""
+    rules = [*problem.jumps, *problem.failures, *problem.constraints]
+    payments = [problem.running, problem.terminal, *(rule.cost for rule in rules)]
+    payments += [stop.cost for stop in problem.stops if stop.kind != "optimally"]
+    return all(_has_sign(payment, -1) for payment in payments)
+
+
+def _has_sign(node: Node, sign: int) -> bool:
+    """Whether its form shows that it is never on the other side of zero."""
+    if node.value is not None or is_zero(node):
+        return node.value is None or bool((sign * node.value >= 0).all())
+    if node.op in ("named", "neg", "add"):
+        return all(_has_sign(arg, -sign if node.op == "neg" else sign) for arg in node.args)
+    bounding = "max" if sign > 0 else "min"
+    return node.op == bounding and any(_has_sign(arg, sign) for arg in node.args)
+
+
+def best_control(problem: Problem, slope: Node) -> Node:
+    if not problem.u.size:
+        return problem.u
+
+    def law() -> tuple[Node, Node]:
+        p = nodes.symbol("p", problem.x.size)
+        objective = problem.running + nodes.dot(problem.drift, p)
+        return p, minimise(objective, control_set(problem), SEARCH_STEPS)
+
+    p, control = problem.remember("path-integral control law", law)
+    return substitute([control], {p: slope})[0]
+
+
+def idle_control(problem: Problem) -> Node:
+    """The cheapest control, or the one nearest to zero where the running term has no minimum."""
+    cheapest = best_control(problem, nodes.zeros(problem.x.size))
+    resting = nodes.clip(nodes.zeros(problem.u.size), problem.lower, problem.upper)
+    return where(apply("lt", apply("abs", cheapest), 1e12), cheapest, resting)
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """The cost of waiting, at each time of a mesh and in each mode."""
+
+    basis: Basis
+    mesh: Array
+    tables: Mapping[Mode, Array]  # a row for each time
+    box: Array  # rows of lower and upper, beyond which the slope is held
+
+    def policy(self, problems: Problems, frozen: float = math.inf) -> Policy:
+        """Linear in time between fits. From the time `frozen` on, it no longer changes."""
+        now = TIME if math.isinf(frozen) else apply("min", TIME, nodes.param("frozen", frozen))
+        piece = nodes.locate(nodes.param("mesh", self.mesh), now * (1 + 1e-12))
+        times = nodes.param("times", self.mesh)
+        began, ends = nodes.lookup(times, piece), nodes.lookup(times, piece + 1)
+        share = nodes.clip((now - began) / (ends - began), 0, 1)
+        tables = {mode: nodes.param("fits", table) for mode, table in self.tables.items()}
+        earlier, later = (
+            {mode: self.basis.value(nodes.lookup(table, row)) for mode, table in tables.items()}
+            for row in (piece, piece + 1)
+        )
+        waiting = {}
+        for mode, ahead in settle(problems, later, dated_only=True).items():
+            # A date counts until it is reached; then waiting has begun anew.
+            (due,) = substitute([ahead.value], {TIME: ends}) if ahead.decisions else (ahead.value,)
+            waiting[mode] = (1 - share) * earlier[mode] + share * due
+            if ahead.decisions:
+                waiting[mode] = where(apply("lt", share, 1 - 1e-6), waiting[mode], later[mode])
+        settled = settle(problems, waiting)
+        feedbacks = {mode: self._feedback(problems[mode], settled[mode]) for mode in problems}
+        return Policy(feedbacks, self.mesh if math.isinf(frozen) else None)
+
+    def _feedback(self, problem: Problem, settled: Settled) -> Feedback:
+        x, (lower, upper) = problem.x, (nodes.param("box", end) for end in np.transpose(self.box))
+        (slope,) = substitute([gradient(settled.value, x)], {x: nodes.clip(x, lower, upper)})
+        slope = or_zero(slope)
+        return Feedback(best_control(problem, slope), settled.value, slope, settled.decisions)
