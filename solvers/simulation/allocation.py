@@ -25,7 +25,8 @@ def more_paths(found: Finding, tolerance: float, left: float) -> Allocation | No
     tally, have_rough = found.tally, found.rough.count if found.rough else 0
     wanted = _wanted(found, tolerance)
     full = max(wanted.full, _least_paths(found, tolerance, left))
-    growth = min(MOST_GROWTH * tally.count / max(full, 1), 1)
+    most_rough = MOST_GROWTH * max(have_rough, MOST_GROWTH * tally.count)
+    growth = min(MOST_GROWTH * tally.count / max(full, 1), most_rough / max(wanted.rough, 1), 1)
     more = max(growth * full - tally.count, 0)
     more_rough = max(growth * wanted.rough - have_rough, 0)
     cost = tally.seconds / tally.count * (more + _rough_price(found.course) * more_rough)

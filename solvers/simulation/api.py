@@ -28,6 +28,7 @@ FEATURES = frozenset(Feature) - {Feature.FREE_HORIZON}
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 DEFAULT_PATHS = 100_000  # where the steps are fixed
 DEFAULT_WORK, PATIENT_WORK, SURVEY_WORK = 2.0, 60.0, 0.2
+MANY_PATHS, THINNING = 50_000, 9  # thinning then moves a quantile far less than sampling does
 DISTRIBUTION_STEPS = 128  # at least, since spread and quantiles are not extrapolated
 
 
@@ -107,15 +108,16 @@ def _by_fixed_steps(
         tally = run_paths(course, score, range(count), goal.threads, goal.progress)
         return Finding(course, score, tally)
 
-    found = run(Score(np.eye(1)))
+    found = run(Score(np.eye(1), thinning=THINNING if count > MANY_PATHS else 1))
     if not found.is_sound:
         fault = faults.undefined_cost(course, found.tally)
         advice = "; more steps may cure it" * fault.unstable
         return _described(replace(found, fault=fault.message + advice))
     if nodes.vanishes(problem.risk):
         return _described(found)
-    caution = caution_at_start(problem)
-    score = Score.centred(np.eye(1), False, caution, np.concatenate(found.tally.costs))
+    caution, costs = caution_at_start(problem), found.tally.gauges["paid"]
+    extreme = costs.highest if caution > 0 else costs.lowest  # from which nothing overflows
+    score = Score(np.eye(1), caution=caution, centre=float(extreme[0]) if caution else 0.0)
     return _with_certainty(_described(found), run(score))
 
 

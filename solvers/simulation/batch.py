@@ -54,10 +54,12 @@ class Course:
         return Timetable(self.problem, self.engine.advance.program, self.mesh, self.levels)
 
     @cached_property
-    def last_rows(self) -> list[Array]:
-        return [
-            self.timetable.last_row(c.program) for c in (self.engine.advance, self.engine.finish)
-        ]
+    def closing_row(self) -> Array:
+        return self.timetable.last_row(self.engine.finish.program)
+
+    @cached_property
+    def catching_up_row(self) -> Array:
+        return self.timetable.last_row(self.engine.advance.program)
 
     @cached_property
     def rounds(self) -> list[int]:
@@ -227,9 +229,8 @@ class Batch:
 
     def _ending(self, level: int) -> tuple[Call | None, Call]:
         program, state = self.engine.finish.program, self.state[level].T
-        playing, closing = self.course.last_rows
-        inputs = [state, program.constants, closing]
+        inputs = [state, program.constants, self.course.closing_row]
         close = self.engine.finish.kernel.bind((self.width,), inputs, [state], program.table)
         if not self.engine.step.chances:
             return None, close
-        return self._advance(level, playing[None], np.zeros(1)), close
+        return self._advance(level, self.course.catching_up_row[None], np.zeros(1)), close

@@ -24,7 +24,7 @@ from dslc.solvers.simulation.symbols import MODE, ROUND, SCHEDULED
 
 MOST_REMEMBERED = 8  # engines for one problem
 # Seconds, on a core of today. They only share out `work`, so they need not be exact.
-OPERATION, SCALAR_OPERATION, DRAW, OVERHEAD, SCHEDULING = 3e-11, 4e-10, 7e-10, 4e-10, 4e-9
+OPERATION, SCALAR_OPERATION, DRAW, ROW, SCHEDULING = 3e-11, 4e-10, 7e-10, 2e-10, 3e-9
 
 _lock = threading.Lock()
 
@@ -63,14 +63,13 @@ class Engine:
         operations = sum(_operations(node) for node in order if not program.is_hoisted(node))
         if self.scheme.runge_kutta:
             return SCALAR_OPERATION * operations
-        return OVERHEAD + OPERATION * operations + DRAW * self.step.normals.size / 2
+        return ROW * self.size + OPERATION * operations + DRAW * self.step.normals.size
 
     @cached_property
     def row_seconds(self) -> float:
         """What NumPy takes to schedule one step."""
-        return SCHEDULING * sum(
-            node.size for node in nodes.walk(self.advance.program.timed, _fixed)
-        )
+        order = nodes.walk(self.advance.program.timed, lambda node: not node.symbols)
+        return SCHEDULING * sum(node.size for node in order if node.symbols)
 
     def values(self, roots: list[Node], time: float, state: Array) -> list[Array]:
         """Expressions of the closed loop at one point, before any failure."""
@@ -85,10 +84,6 @@ class Engine:
         rates = nodes.stack(chance.rate for chance in self.step.chances)
         found = self.values([rates], problem.start_time, problem.start)[0].ravel()
         return found[np.isfinite(found) & (found > 0)]
-
-
-def _fixed(node: Node) -> bool:
-    return not node.symbols
 
 
 def _operations(node: Node) -> int:

@@ -67,12 +67,16 @@ class Bridge:
         # The noise that carries a path to the boundary moves it along the covariance.
         direction = where(holds, self.end - self.start, self.noise @ (self.noise.T @ facing))
         state, time = self.start + share * (self.end - self.start), TIME + share * STEP
-        for last in (False, True)[: 1 + (degree(margin, x) > 1)]:  # Newton's method
+        is_curved = degree(margin, x) > 1
+        for last in (False, True) if is_curved else (False,):  # Newton's method
             left, facing = substitute([margin, normal], {x: state, TIME: time})
             left = 2 * apply("max", left, 0) if last else left
             distance = (left + BEYOND * before) / nodes.dot(facing, direction)
             near = apply("le", apply("abs", distance), where(holds, 1, math.inf))
             state = where(both(near, is_finite(distance)), state - distance * direction, state)
+        if is_curved:  # its tangent may promise a boundary that is not there
+            (left,) = substitute([margin], {x: state, TIME: time})
+            between = where(apply("le", left, before / 100), between, 0)
         return Crossing(where(apply("or", held, holds), 1, between), share, state)
 
 

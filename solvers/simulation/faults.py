@@ -49,7 +49,7 @@ def undefined_cost(course: Course, tally: Tally) -> Fault:
     length = np.diff(fine.mesh)[max(step - 1, 0) : step + 1].max(initial=0)
     return Fault(
         _sentence(cause or Diagnostic("the state or the cost overflows"), circumstances),
-        unstable=_stiffness(course, points) * length > 0.5,
+        unstable=_stiffness(course, points) * float(length) > 0.5,
         overflow=cause is None,
     )
 
@@ -102,7 +102,8 @@ def _causes(course: Course, points: list[Point], at_end: bool) -> Iterator[Diagn
     roots = [system.terminal] if at_end else [system.drift, system.diffusion, system.running]
     roots += [side for s in system.stops if s.trigger is not None for side in compared(s.trigger)]
     roots += [chance.rate for chance in chances]
-    payments = [rule.cost for rule in (*system.stops, *system.failures, *system.constraints)]
+    payments = [stop.cost for stop in system.stops] + [limit.cost for limit in system.constraints]
+    payments += [failure.cost for failure in system.failures]
     for chance in chances:
         for _, size in laws.outcomes(chance.size, np.inf):
             payments += substitute([chance.shift, chance.cost], size)

@@ -80,7 +80,7 @@ class Timetable:
         """At the end of the mesh, where no step follows."""
         before = np.diff(self.mesh)[-1:].sum() / 2 ** (self.levels - 1)
         values = self._values(self.mesh[-1:], np.zeros(1), np.array([before]), 1)
-        return program.schedule(values)[0].copy()
+        return program.schedule(values).flatten()
 
     def _scheduled(self, first: int) -> list[Array]:
         mesh = self.mesh[first : first + self.page_length + 1]
@@ -94,18 +94,23 @@ class Timetable:
         rows = self.program.schedule({s: np.concatenate([v[s] for v in values]) for s in values[0]})
         return np.split(rows, np.cumsum([len(v[STEP]) for v in values])[:-1])
 
+    def _nudge(self, times: Array, steps: Array) -> Array:
+        breaks = breakpoints(self.problem)
+        before, after = (np.searchsorted(breaks, times * (1 + side * NUDGE)) for side in (-1, 1))
+        return np.minimum(np.where(after > before, NUDGE, 5e-16) * times, steps / 4)
+
     def _values(self, times: Array, steps: Array, before: Array, summed: int) -> dict[Node, Array]:
         """Each step's draws are the sum of `summed` standard normals."""
         start, length = self.mesh[0], self.mesh[-1] - self.mesh[0]
-        nudge = np.minimum(NUDGE * times, steps / 4)
+        ends = times + steps
         slack, passed = NUDGE * (times + length) + 1e-300, times - start
         late = passed >= length / 2
         with np.errstate(over="ignore"):
             weight = np.exp(-float(self.problem.discount) * passed)
         return {
-            TIME: times + nudge,
+            TIME: times + self._nudge(times, steps),
             STEP: steps,
-            ARRIVAL: times + steps - np.minimum(NUDGE * (times + steps), steps / 4),
+            ARRIVAL: ends - self._nudge(ends, steps),
             SPREAD: np.sqrt(steps / summed),
             WEIGHT: weight,
             WINDOW: np.stack([times - before / 2 - slack, times + steps / 2 + slack], axis=1),

@@ -18,7 +18,7 @@ from dslc.compiler.problem import Problem
 from dslc.solvers.interface import Progress
 from dslc.solvers.policy import Policy
 from dslc.solvers.simulation import faults
-from dslc.solvers.simulation.allocation import MOST_GROWTH, Allocation, more_paths
+from dslc.solvers.simulation.allocation import LEAST_PATHS, MOST_GROWTH, Allocation, more_paths
 from dslc.solvers.simulation.batch import Batch, Course
 from dslc.solvers.simulation.engine import engine_for
 from dslc.solvers.simulation.loop import Forced
@@ -185,7 +185,9 @@ class _Refinement:
         # Bias need not fall far below the sampling error that the work allows.
         target = max(tolerance, now.sampling * math.sqrt(tally.count / affordable), 1e-300)
         variance, factors = tally.scores.variance, []
-        if variance[COARSE_VALUE] > 10 * variance[VALUE] and now.sampling > 1.5 * tolerance:
+        ample = 2 * LEAST_PATHS * found.course.path_seconds < self.left
+        unsteady = variance[COARSE_VALUE] > (10 if ample else 1e3) * variance[VALUE]
+        if unsteady and now.sampling > 1.5 * tolerance:
             factors = [2.0]  # the variance is the step's, and falls faster than the work grows
         elif now.error > tolerance and now.sure_bias > 0.5 * target:
             factors = [min(max(math.sqrt(now.sure_bias / (0.3 * target)), 1.5), 4), 1.5]

@@ -4,8 +4,8 @@
 
     x += drift h + diffusion dW        paid += weight running h        (Euler, or RK4 without noise)
 
-With a value V, the hedge adds weight V_x' diffusion dW, and the second-order term where V is
-quadratic. Under risk aversion g, dW gains the drift theta = g weight diffusion' V_x instead, and
+With a value V, the hedge adds weight V_x' diffusion dW, and the second-order term where that is
+cheap. Under risk aversion g, dW gains the drift theta = g weight diffusion' V_x instead, and
 the likelihood undoes it. Either leaves the mean as it is for any V, and no variance for the true V.
 """
 
@@ -45,7 +45,8 @@ from dslc.solvers.simulation.symbols import (
 )
 
 PRECEDENCE = ("when", "optimally", "adversarially")
-FEW_STATES = 8  # up to which the second-order hedge pays even if the noise depends on the state
+# Up to which the second-order hedge pays: for any value; for a quadratic one under any noise.
+FEW_STATES, SEVERAL_STATES = 3, 8
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,10 @@ class Step:
         }
         symbols = {name: nodes.symbol(name, int(size)) for name, size in sizes.items()}
         return Path(x=system.x, mode=MODE if len(self.loop.modes) > 1 else NOTHING, **symbols)
+
+    @cached_property
+    def _is_quadratic(self) -> bool:
+        return self.loop.gradient is not None and degree(self.loop.gradient, self.system.x) <= 1
 
     def advanced(self) -> Path:
         path, moves = self.path, MOVES if self.chances else nodes.number(1)
@@ -207,11 +212,15 @@ class Step:
 
     def _shaken(self, path: Path, moved: Path, noise: Node) -> Path:
         increment, value, slope = SPREAD * self.normals, self.loop.value, self.loop.gradient
-        moved = replace(moved, x=moved.x + (noise * SPREAD) @ self.normals)
+        shock = (noise * SPREAD) @ self.normals
         if value is None or slope is None or not self.scheme.hedged:
-            return moved
-        exposure = or_zero(WEIGHT * (noise.T @ self.read(slope, path)))
-        convexity = self._convexity(slope, path, noise)
+            return replace(moved, x=moved.x + shock)
+        place = path
+        if self._is_quadratic:  # then the hedge is exact about where the step is centred
+            place, (slope,) = moved, substitute([slope], {TIME: ARRIVAL})
+        exposure = or_zero(WEIGHT * (noise.T @ self.read(slope, place)))
+        convexity = self._convexity(slope, place, noise)
+        moved = replace(moved, x=moved.x + shock)
         if not self.scheme.cautious:
             return replace(moved, hedge=path.hedge + nodes.dot(exposure, increment) + convexity)
         tilt = CAUTION * exposure
@@ -225,7 +234,8 @@ class Step:
     def _convexity(self, slope: Node, path: Path, noise: Node) -> Node:
         """The value's second-order change over the step, less its mean."""
         x, increment = self.system.x, SPREAD * self.normals
-        if degree(slope, x) != 1 or (x.size > FEW_STATES and depends(self.diffusion, x)):
+        cheap = x.size <= SEVERAL_STATES or not depends(self.diffusion, x)
+        if x.size > FEW_STATES and not (cheap and self._is_quadratic):
             return nodes.zeros()
         curvature = or_zero(WEIGHT / 2 * (noise.T @ self.read(jacobian(slope, x), path) @ noise))
         mean = STEP * apply("sum", curvature * np.eye(increment.size))

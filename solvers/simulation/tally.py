@@ -5,6 +5,7 @@ Batches are cut and merged in the order of their paths, so no figure depends on 
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections import deque
@@ -81,6 +82,7 @@ class Score:
     hedged: bool = False
     caution: float = 0.0
     centre: float = 0.0
+    thinning: int = 1  # of each batch's costs in order, one in so many is kept for quantiles
 
     @staticmethod
     def centred(contrasts: Array, hedged: bool, caution: float, costs: Array) -> Score:
@@ -140,14 +142,15 @@ def tally_of(batch: Batch, score: Score, first_path: int, count: int, steps: int
 
     def counts(name: str, kinds: int) -> Array:
         if not finest(name).size:
-            return np.eye(kinds)[0] * count
-        return np.bincount(finest(name)[0].astype(np.intp), minlength=kinds) * 1.0
+            return np.append(float(count), np.zeros(kinds - 1))
+        return np.bincount(finest(name)[0].astype(np.intp), minlength=kinds).astype(float)
 
     watched = ("paid", "ended", "busiest", "depth", "room", "late")
     gauges = {name: Moments.of(finest(name)) for name in watched if finest(name).size}
     if "depth" in gauges:
         depths = batch.field("depth")[..., :count]
         gauges["drift"] = Moments.of(np.abs(depths[-1] - depths[-3:]).max(0))
+    kept = first_path < MOST_KEPT * score.thinning
     broken = ~np.isfinite(batch.field("paid")[:, 0, :count])
     return Tally(
         scores=Moments.of(np.einsum("cl,lp->cp", score.contrasts, score.yields(batch)[:, :count])),
@@ -156,9 +159,13 @@ def tally_of(batch: Batch, score: Score, first_path: int, count: int, steps: int
         first_fault=first_path + int(broken[-1].argmax()) if broken[-1].any() else None,
         stops=counts("stop", len(loop.system.stops) + 1),
         modes=counts("mode", len(loop.modes)),
-        costs=(finest("paid")[0].copy(),) if first_path < MOST_KEPT else (),
+        costs=(_thinned(finest("paid")[0], score.thinning),) if kept else (),
         seconds=batch.width * course.path_seconds * (steps + 1) / len(course.mesh),
     )
+
+
+def _thinned(costs: Array, thinning: int) -> Array:
+    return (np.sort(costs) if thinning > 1 else costs)[thinning // 2 :: thinning].copy()
 
 
 def available_cores() -> int:
@@ -171,7 +178,12 @@ def batch_width(course: Course, count: int) -> int:
         return 1
     widest = 16 * LANES if course.engine.draws_inside or course.steps <= 32 else 2 * LANES
     width = min(widest, 2**18 / course.engine.size, max(0.02 / course.path_seconds, LANES))
-    return min(1 << max(int(width).bit_length() - 1, 6), -(-count // 64) * 64)
+    width = 1 << max(int(width).bit_length() - 1, 6)
+    if count <= width:
+        return min(width, 1 << max((count - 1).bit_length(), 6))
+    # The narrowest width that needs no more batches, counted in pairs, keeps the cores even.
+    unit, batches = min(width, LANES), 2 * math.ceil(count / width / 2)
+    return unit * math.ceil(count / batches / unit)
 
 
 def run_paths(
@@ -211,18 +223,29 @@ def run_paths(
 def _in_order(
     task: Callable[[int], Tally], firsts: range, threads: int, cancelled: threading.Event
 ) -> Iterator[Tally]:
-    """Only a few tasks run ahead, so that memory does not grow with the paths."""
+    """This thread works too. Few tasks run ahead, so that memory does not grow with the paths."""
     if threads == 1:
         yield from map(task, firsts)
         return
-    pending: deque[Future[Tally]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pending: deque[tuple[int, Future[Tally]]] = deque()
+    taken: dict[int, Tally] = {}
+
+    def oldest() -> Tally:
+        for first, future in pending:
+            if pending[0][1].done():
+                break
+            if first not in taken and future.cancel():
+                taken[first] = task(first)
+        first, future = pending.popleft()
+        return taken.pop(first) if first in taken else future.result()
+
+    with ThreadPoolExecutor(threads - 1) as pool:
         try:
             for first in firsts:
-                pending.append(pool.submit(task, first))
+                pending.append((first, pool.submit(task, first)))
                 if len(pending) > 8 * threads:
-                    yield pending.popleft().result()
+                    yield oldest()
             while pending:
-                yield pending.popleft().result()
+                yield oldest()
         finally:
             cancelled.set()
