@@ -13,7 +13,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+from functools import cached_property
 
 import numpy as np
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
     from dslc.compiler.native import Kernel, Role
 
+MOST_COMPILED_PRODUCTS = 15_000  # written out, more would take over half a second to compile
 TABLE_OPERATIONS = ("lookup", "locate")
 
 
@@ -63,7 +65,8 @@ class Program:
         steps = max((len(value) for value in values.values()), default=1)
         inputs = {symbol: value.reshape(len(value), -1, 1) for symbol, value in values.items()}
         found = zip(evaluate(list(self.timed), inputs), self.timed.values(), strict=True)
-        return np.hstack([np.empty((steps, 0)), *(a.mT[:, pattern.T] for a, pattern in found)])
+        columns = (a.mT.reshape(steps, -1) if kept.all() else a.mT[:, kept.T] for a, kept in found)
+        return np.hstack([np.empty((steps, 0)), *columns])
 
     def extras(self) -> list[Array]:
         """The last two arguments of the kernel of a program in which nothing is scheduled."""
@@ -75,11 +78,30 @@ class Program:
 
         return build_function(self)
 
-    def kernel(self, lanes: Sequence[Role] | None = None) -> Kernel:
-        """`function` as native code, each output dense and flat, row after row.
+    def kernel(self, lanes: Sequence[Role] | None = None, device: str = "cpu") -> Kernel:
+        """`function` as a kernel, each output dense and flat, row after row.
 
-        `lanes` has a role for each of `inputs`; the constants and the schedule are shared.
+        `lanes` has a role for each of `inputs`; the constants and the schedule are shared. Lanes
+        run as array operations on a torch device, or where dense products make up the work.
         """
+        if lanes is None or (device == "cpu" and self._products <= MOST_COMPILED_PRODUCTS):
+            return self.native(lanes)
+        from dslc.compiler.array_kernel import ArrayKernel
+
+        return cast("Kernel", ArrayKernel(self, lanes, device))
+
+    @cached_property
+    def _products(self) -> float:
+        """Multiplications in matrix products that have a constant or scheduled factor."""
+        patterns, count = self.fixed | self.timed, 0.0
+        for node in nodes.walk(self.outputs, self.is_hoisted):
+            if node.op == "matmul" and not self.is_hoisted(node):
+                known = [patterns.get(arg, arg.value) for arg in node.args if self.is_hoisted(arg)]
+                filled = min((np.count_nonzero(a) / np.size(a) for a in known), default=0)
+                count += filled * node.size * node.args[0].shape[1]
+        return count
+
+    def native(self, lanes: Sequence[Role] | None) -> Kernel:
         from dslc.compiler import native
 
         def build() -> casadi.Function:

@@ -89,6 +89,14 @@ class Arrays:
     def _where(self, condition: Any, a: Any, b: Any) -> Any:
         return self.xp.where(condition != 0, a, b)
 
+    def _matmul(self, a: Any, b: Any) -> Any:
+        """A batch of vectors meets one matrix in a single product, not in one for each."""
+        if a.ndim == 2 and b.shape[-1] == 1:
+            return (b[..., 0] @ a.T)[..., None]
+        if b.ndim == 2 and a.shape[-2] == 1:
+            return (a[..., 0, :] @ b)[..., None, :]
+        return a @ b
+
     def _transpose(self, a: Any) -> Any:
         return a.mT
 
