@@ -15,7 +15,7 @@ import numpy as np
 from dslc.dsl.arrays import Array, Indices
 from dslc.solvers.grid.terrain import Terrain, WallKind
 
-REACH = 1.0  # how far the first domain extends beyond the core, in widths of the core
+REACH = 0.5  # how far the first domain extends beyond the core, in widths of the core
 DEEPEST = 60.0  # how far a logarithmic axis may extend from the start, in powers of e
 NEAREST = 0.02  # in cells, a landmark to another anchor
 

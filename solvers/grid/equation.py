@@ -36,7 +36,7 @@ class Equation:
         self.links = lattice.links(scheme.pairs)
         self.geometry = lattice.geometry(plan.monotone)
         self.prices = np.zeros((len(lattice.axes), 2, count))
-        self.differences = np.empty(self.links.shape)
+        self.differences, self.reference = np.zeros((2, *self.links.shape))
         self.sudden = np.zeros((scheme.sudden.size, count))
         self.landings = [
             Landings(leap, lattice, plan.points, plan.monotone, self.time, self.control)
@@ -47,13 +47,13 @@ class Equation:
         self._costs: list[Array] = []
         self._fixed_jumps: dict[int, tuple[Array, Array]] = {}
         self._smooth = self.geometry[:, Row.SMOOTH_BELOW : Row.INWARD].copy()
-        sharpness = max(lattice.shape[lattice.first :], default=1)
+        sharpness = 2 * plan.points
         knobs = np.array(
             [plan.scale, sharpness, 1e11 / plan.patience, self.penalty / plan.patience]
         )
         geometry = self.geometry.reshape(-1, count)
-        inputs = [self.time, knobs, lattice.states, geometry, self.differences, self.value[None]]
-        inputs.append(self.sudden)
+        inputs = [self.time, knobs, lattice.states, geometry, self.differences, self.reference]
+        inputs += [self.value[None], self.sudden]
         outputs = [self.chain.weights.T[: len(self.links)], self.chain.kill[None]]
         outputs += [self.source[None], self.undefined[None]]
         self._rows = bind(scheme.rows, (count,), [*inputs, self.control], outputs, shared=(0, 1))
@@ -167,7 +167,25 @@ class Equation:
                 landings.update(self.prices)
                 self.sudden[i] = landings.expected_change(self.value, self.caution)
 
-    def linearise(self) -> None:
+    def linearise_monotone(self) -> None:
+        """The same at first order, which obeys the maximum principle."""
+        smooth = self.geometry[:, Row.SMOOTH_BELOW : Row.INWARD]
+        kept, smooth[:] = smooth.copy(), 0
+        self.linearise()
+        smooth[:] = kept
+
+    def breaks_maximum_principle(self, load: Array, shift: float) -> bool:
+        """Whether the value is far from any mean of what the chain could be paid."""
+        chain, value = self.chain, self.value
+        extremes = [value.argmin(), value.argmax()]
+        if self.scheme.is_linear or chain.held[extremes].all():
+            return not np.isfinite(value[extremes]).all()
+        paid = np.append(load / (shift + chain.kill), value[chain.held != 0])
+        low, high = paid.min(), paid.max()
+        least, most = value[extremes] + 0.1 * (np.abs([low, high]) + self.plan.scale) * [1, -1]
+        return not (low <= least and most <= high)
+
+    def linearise(self, renewal: float = 1.0) -> None:
         """Chooses the control for the current value, and writes the chain and the source."""
         value, chain, cuts = self.value, self.chain, self.cuts
         value.take(self.links, out=self.differences, mode="clip")
@@ -176,6 +194,10 @@ class Equation:
             self.differences[cuts.links, cuts.nodes] = (
                 cuts.payoff - value[cuts.nodes]
             ) / cuts.share
+        if renewal == 1:
+            self.reference[:] = self.differences
+        else:
+            self.reference += renewal * (self.differences - self.reference)
         if self.chooser:
             self.chooser.choose()
         self._rows()

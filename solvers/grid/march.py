@@ -185,29 +185,34 @@ class March:
     ) -> float:
         """Policy iteration. Returns how far the value at the start may still be from its limit."""
         value, start, moves = equation.value, self.lattice.start, []
-        close, previous = 10 * slack[1], math.inf
-        for _ in range(most):
-            equation.linearise()
-            before, load = value.copy(), equation.source + carried
-            misfit = self._settle(equation, load, shift + self.discount, slack)
-            moves.append(abs(value[start] - before[start]))
+        close, shift = 10 * slack[1], shift + self.discount
+        for turn in range(most):
+            before = value.copy()
+            # Weights that followed the value at once would go round in circles at a kink.
+            equation.linearise(renewal=1.0 if turn < 2 else 0.5)
+            load = equation.source + carried
+            misfit = self._settle(equation, load, shift, slack)
             change = np.abs(value - before) / (np.abs(value) + self.plan.scale)
-            inner = change[self.core].max()
-            if misfit <= 1 and inner <= close and change.max() <= 0.03:
+            if not change.max() <= 0.03 and equation.breaks_maximum_principle(load, shift):
+                value[:] = before
+                equation.linearise_monotone()
+                misfit = self._settle(equation, equation.source + carried, shift, slack)
+            if not math.isfinite(misfit):
+                raise Diverged
+            moves.append(abs(value[start] - before[start]))
+            inner = change[self.core]
+            if misfit <= 1 and inner.max() <= close and change.max() <= 0.03:
                 return 0.0
-            if inner > 0.9 * previous and len(moves) > 8:  # the iteration may be going in circles
-                value[:] = (value + before) / 2
-            previous = inner
-        return 4 * max(moves[-3:])
+            if turn > 6 and max(moves[-4:]) <= 5 * slack[0] and inner.mean() <= close:
+                break
+        return max(moves[-4:])
 
     def _settle(self, equation: Equation, load: Array, shift: float, slack: Array) -> float:
         effort = min(self.effort, MOST_SWEEPS)
         for _ in range(MOST_SWEEPS // effort):
             self.deadline.check()
             misfit = sweeps.settle(equation.chain, equation.value, load, shift, slack, effort)
-            if not math.isfinite(misfit):
-                raise Diverged
-            if misfit <= 1:
+            if not 1 < misfit < math.inf:
                 break
         return misfit
 

@@ -21,7 +21,7 @@ from dslc.solvers.interface import Request
 MOST_WORK = 2e9  # links times steps, on one grid
 SPARE_WORK = (2e4, 4e5, 3e7, 3e7)  # to spend on the region and the control, by the number of axes
 STEADY_STEPS = 40  # what a steady state costs, in steps
-MOST_WIDENINGS = 8
+MOST_WIDENINGS = 10
 SLACK = 0.01  # the share of the tolerance that iterations may leave
 
 
@@ -31,8 +31,7 @@ class Refinement:
     def __init__(self, problem: Problem, request: Request, deadline: Deadline) -> None:
         self.problem, self.request, self.deadline = problem, request, deadline
         self.sheets: list[Sheet] = []
-        self.cutoff = math.inf  # how far the value moved on the last widening
-        self.wider: list[float] = []  # the value at the start on each domain that was tried
+        self.moves: list[float] = []  # of the value at the start, on each widening
         self.limit: str | None = None  # what ended the refinement early
 
     def run(self, plan: Plan, rough: Sheet) -> None:
@@ -43,9 +42,9 @@ class Refinement:
 
     def _refine(self, plan: Plan, rough: Sheet) -> None:
         self.sheets = [self._solve(plan, rough)]
-        if len(plan.axes) > 1:
-            self._balance()
         self._widen()
+        if len(plan.axes) > 1 and self.cutoff < self._allowed(self.sheets[0]):
+            self._balance()
         while len(self.sheets) < 3 or not self._is_done():
             finer = self.sheets[-1].plan.halved()
             if self._size(finer).memory > MOST_BYTES or self._work(finer) > MOST_WORK:
@@ -58,7 +57,9 @@ class Refinement:
         plan = replace(plan, slack=min(max(SLACK * allowed, 1e-14 * plan.scale), 1e-4 * plan.scale))
         shape = " x ".join(str(axis.cells.sum()) for axis in plan.axes)
         self.request.progress(f"solving on a grid of {shape or 'integer'} cells", None)
-        return March(self.problem, plan, self.deadline).solve(near)
+        # A guess from another domain would be flat beyond its ends, which misleads the control.
+        same = all(a.anchors is b.anchors for a, b in zip(plan.axes, near.plan.axes, strict=True))
+        return March(self.problem, plan, self.deadline).solve(near if same else None)
 
     def _size(self, plan: Plan) -> Size:
         return size_of(self.problem, [int(axis.cells.sum()) for axis in plan.axes], plan.points)
@@ -101,20 +102,36 @@ class Refinement:
 
     def _widen(self) -> None:
         """The nodes that two domains share are the same, so only the cut-off makes a difference."""
-        self.wider = [_at_start(self.sheets[0])]
-        for _ in range(MOST_WIDENINGS):
-            sheet = self.sheets[0]
+        sheet, base = self.sheets[0], self.sheets[0].plan
+        while len(self.moves) < MOST_WIDENINGS:
             wider = self._solve(sheet.plan.widened(), sheet)
-            self.wider.append(_at_start(wider))
-            self.cutoff = abs(self.wider[-1] - self.wider[-2])
+            self.moves.append(abs(_at_start(wider) - _at_start(sheet)))
+            gaps = np.abs(wider.lattice.resampled(wider.value, sheet.lattice) - sheet.value)
             watched = self._watched(sheet)
-            gaps = np.abs(wider.lattice.resampled(wider.value, sheet.lattice) - sheet.value)[
-                watched
-            ]
-            calm = (gaps <= 0.5 * self._allowed_at(sheet.value[watched])).all()
-            if self.cutoff <= 0.05 * self._allowed(sheet) and (calm or len(self.wider) > 3):
-                return
-            self.sheets = [wider]
+            calm = (gaps[watched] <= self._allowed_at(sheet.value[watched])).all()
+            blur = 2 * (sheet.unsettled + wider.unsettled)
+            is_small = self.moves[-1] <= 0.1 * self._allowed(sheet)
+            if is_small and (calm or len(self.moves) > 2 or blur):
+                break
+            finer = sheet.plan.halved()
+            stalls = len(self.moves) > 2 and self.moves[-1] > self.moves[-2] / 2
+            if (self.moves[-1] < blur or stalls) and self._work(finer) < SPARE_WORK[
+                len(base.axes)
+            ] / 3:
+                sheet = self._solve(finer, sheet)  # this grid is too rough to tell
+            else:
+                sheet, base = wider, base.widened()
+                self.sheets = [
+                    sheet if sheet.plan.splits == base.splits else self._solve(base, sheet)
+                ]
+
+    @property
+    def cutoff(self) -> float:
+        """What all further widening would add, if its effects go on shrinking as they have."""
+        if len(self.moves) < 2:
+            return 2 * self.moves[0] if self.moves else math.inf
+        last, before = self.moves[-1], self.moves[-2]
+        return max(2 * last, last / (1 - min(last / before, 0.8)) if before else 0)
 
     def _watched(self, sheet: Sheet) -> np.ndarray:
         """The nodes of the region that is reported."""
@@ -135,9 +152,7 @@ class Refinement:
         """At the start, with all errors together."""
         values = np.array([_at_start(sheet) for sheet in self.sheets])
         found, last = extrapolate(values), self.sheets[-1]
-        rest = (
-            2 * self.cutoff + 2 * last.plan.slack + 2 * last.unsettled + _doubt(last, self.problem)
-        )
+        rest = self.cutoff + 2 * last.plan.slack + 2 * last.unsettled + _doubt(last, self.problem)
         return replace(found, error=found.error + rest)
 
     def control(self) -> Estimate:
@@ -155,7 +170,7 @@ class Refinement:
         last, value = self.sheets[-1], self.value()
         allowed = self.request.allowed(float(value.value))
         if value.error > allowed:
-            return 2 * self.cutoff > allowed  # a finer grid would not help
+            return self.cutoff > allowed  # a finer grid would not help
         if self._work(last.plan.halved()) > SPARE_WORK[len(last.plan.axes)] * (
             8 if np.isfinite(self.problem.region).any() else 1
         ):

@@ -14,7 +14,7 @@ from dslc.compiler.undefined import point, undefined
 from dslc.dsl.errors import ModelError
 from dslc.solvers.grid.march import Diverged
 from dslc.solvers.grid.plan import Deadline, OutOfTime, Sheet
-from dslc.solvers.grid.refine import MOST_WIDENINGS, Refinement
+from dslc.solvers.grid.refine import Refinement
 from dslc.solvers.grid.scheme import schemes
 from dslc.solvers.grid.survey import Survey, Trouble, survey
 from dslc.solvers.grid.tables import grid_policy
@@ -95,14 +95,15 @@ def _shortfall(
     problem, allowed = refinement.problem, refinement.request.allowed(value)
     if error is not None and error <= allowed:
         return None
-    if len(refinement.wider) <= MOST_WIDENINGS or 2 * refinement.cutoff <= allowed:
+    if refinement.limit:
         return f"The tolerance was not reached within {refinement.limit}."
     if found.trouble:
         return _undefined(problem, found.trouble)
-    moves = np.abs(np.diff(refinement.wider))
-    if problem.constraints and any(limit.kind == "path" for limit in problem.constraints):
+    moves = refinement.moves
+    grows = len(moves) > 3 and moves[-1] > 10 * moves[-4]
+    if any(limit.kind == "path" for limit in problem.constraints):
         return "The value does not settle as the domain widens; a constraint may be impossible to keep."
-    if problem.is_endless and not float(problem.discount) and moves[-1] > 2 * moves[-2]:
+    if problem.is_endless and not float(problem.discount) and grows:
         message = "the total grows without limit over an infinite horizon"
         raise ModelError(message, problem.model.lines.get("horizon"), "add a `discount`")
     return "The value does not settle as the domain widens, so the optimum may be unbounded."

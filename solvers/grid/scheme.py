@@ -86,7 +86,9 @@ class Scheme:
         self.differences = nodes.symbol("D", 4 * (len(self.axes) + len(self.pairs)))
         self.sudden = nodes.symbol("sudden", len(self.hazards) + len(problem.jumps))
         shared = [TIME, self.knobs]
-        self.inputs = [*shared, problem.x, self.geometry, self.differences, self.value, self.sudden]
+        self.reference = nodes.symbol("reference", self.differences.size)
+        self.inputs = [*shared, problem.x, self.geometry, self.differences, self.reference]
+        self.inputs += [self.value, self.sudden]
         self.rows = Program([*self.inputs, problem.u], self._rows())
         self.searches = False
         self.choose = self._choose() if problem.u.size else None
@@ -99,7 +101,7 @@ class Scheme:
         return self.geometry[a * len(Row) + row]
 
     def _slopes(self, a: int, differences: Node, price: Node) -> Slopes:
-        """Linear in `differences`; the weights of the parabolas come from the kernel's own."""
+        """Linear in `differences`; the weights of the parabolas come from `reference`."""
         inward, mirror = self._row(a, Row.INWARD), self._row(a, Row.MIRROR)
         h_below, h_above = self._row(a, Row.BELOW), self._row(a, Row.ABOVE)
         (down, up), (left, middle, right) = self._divided(a, differences)
@@ -129,14 +131,27 @@ class Scheme:
 
     def _parabola_shares(self, a: int) -> list[Node]:
         """For the slope below and then above: of the one-sided parabola, and of the central one."""
-        (down, up), (left, middle, right) = self._divided(a, self.differences)
+        (down, up), (left, middle, right) = self._divided(a, self.reference)
         width = self._row(a, Row.BELOW) + self._row(a, Row.ABOVE)
         harmless = (down**2 + up**2) / (width**2 * self.knobs[Knob.SHARPNESS]) + 1e-200
         central, shares = self._row(a, Row.SMOOTH), []
-        for side, row in ((left, Row.SMOOTH_BELOW), (right, Row.SMOOTH_ABOVE)):
+        bends = [left, middle, right]
+        least, most = (apply(end, nodes.stack(bends)) for end in ("smallest", "largest"))
+        agreed = apply("max", apply("max", 2 * least - most, least - 2 * most), 0)
+        for side, row, slope, cell in (
+            (left, Row.SMOOTH_BELOW, -down, self._row(a, Row.BELOW)),
+            (right, Row.SMOOTH_ABOVE, up, self._row(a, Row.ABOVE)),
+        ):
             rougher = 1 if self.is_linear else (side**2 + harmless) / (middle**2 + harmless)
-            share = where(central, 1 / (1 + 2 * nodes.lift(rougher) ** 2), 1)
-            shares += [self._row(a, row) * share, self._row(a, row) * (1 - share)]
+            share = where(central, 1 / (1 + 2 * nodes.lift(rougher)), 1)
+            used = self._row(a, row)
+            if not self.is_linear:
+                # Only at a smooth extremum may a slope change its sign, or valleys would sink.
+                correction = cell * (share * side + (1 - share) * middle)
+                room = apply("abs", slope) + 2 * cell * agreed
+                excess = where(apply("lt", slope * correction, 0), 0, apply("abs", correction))
+                used *= where(apply("lt", room, excess), room / excess, 1)
+            shares += [used * share, used * (1 - share)]
         return shares
 
     def _twists(self, pair: int, differences: Node) -> list[Node]:
@@ -155,7 +170,9 @@ class Scheme:
         terms = []
         for a, (k, slope) in enumerate(zip(self.axes, slopes, strict=True)):
             variance = self._covariance(a, a)
-            smoothing = variance * slope.diffuses
+            # A control that sets the noise must not also set the scheme, or it would game it.
+            is_set = depends(variance, self.problem.u)
+            smoothing = variance * (self._row(a, Row.MIRROR) if is_set else slope.diffuses)
             up = apply("max", drift[k] - smoothing / self._row(a, Row.ABOVE), 0)
             down = apply("max", -drift[k] - smoothing / self._row(a, Row.BELOW), 0)
             terms += [(drift[k] - up + down) * slope.central, variance * slope.curvature / 2]
@@ -242,19 +259,26 @@ class Scheme:
             terms.append(jump.rate * expectation(felt(problem, self._tame(change)), jump.size))
         return nodes.total(terms)
 
-    def _deterrent(self, a: int) -> Node:
-        """A price at which the controller never leans on an end of the domain, if it can help it."""
+    def _wary_slopes(self, a: int) -> Slopes:
+        """With a price at which the controller never leans on an end, if it can help it."""
         nearby = apply("sum", apply("abs", self.differences[4 * a + 1 : 4 * a + 3]))
         size = apply("abs", self.value) + nearby + self.knobs[Knob.SCALE]
-        price = self._row(a, Row.PRICE)
-        return where(self._row(a, Row.MIRROR), price, FORBIDDING * size / self._row(a, Row.ABOVE))
+        price, inward = self._row(a, Row.PRICE), self._row(a, Row.INWARD)
+        forbidding = FORBIDDING * size / self._row(a, Row.ABOVE)
+        slopes = self._slopes(
+            a, self.differences, where(self._row(a, Row.MIRROR), price, forbidding)
+        )
+        # Where the domain is only cut off, noise costs about what it does next door, if it costs.
+        left, _, right = self._divided(a, self.differences)[1]
+        inner = where(apply("lt", 0, inward), right, left)
+        is_cut = inward**2 * (1 - self._row(a, Row.MIRROR)) * apply("eq", price, 0)
+        curvature = where(is_cut * apply("lt", 0, inner), 4 * inner, slopes.curvature)
+        return replace(slopes, curvature=curvature)
 
     def _choose(self) -> Program:
         """(..., u, radius, probe) -> a better u, its Hamiltonian, the next radius."""
         problem, u = self.problem, self.problem.u
-        slopes = [
-            self._slopes(a, self.differences, self._deterrent(a)) for a in range(len(self.axes))
-        ]
+        slopes = [self._wary_slopes(a) for a in range(len(self.axes))]
         premium = risk_premium(problem, self._embedded([s.central * s.diffuses for s in slopes]))
         transport = self._transport(problem.drift, slopes, self.differences)
         objective = problem.running + transport + premium + self._chances()
