@@ -21,6 +21,8 @@ import numpy as np
 
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array, Indices
+from dslc.dsl.calculus import gradient
+from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import Node, apply, where
 from dslc.solvers.path_integral.coordinates import Coordinates
 
@@ -116,19 +118,43 @@ class Basis:
         return self.frame_size + self.count
 
     def features(self, fit: Node) -> Node:
-        size, (owners, scores) = self.scalars.size, self._knots
-        z = (self.scalars - fit[:size]) * fit[size : 2 * size]
-        pairs = np.array(self._pairs, dtype=np.intp).reshape(-1, 2)
-        parts = [nodes.number(1), z, z[pairs[:, 0]] * z[pairs[:, 1]]]
+        z = self._standardised(fit)
+        return self._features(z, self._overhangs(z, fit) ** 2)
+
+    def value(self, fit: Node) -> Node:
+        z, weights = self._standardised(fit), fit[self.frame_size :]
+        hinges, overhangs = self.fine_groups[0], self._overhangs(z, fit)
+        smooth = apply("sum", weights * self._features(z, nodes.zeros(overhangs.size)))
+        return smooth + apply("sum", weights[hinges] * overhangs * overhangs)
+
+    def slope(self, fit: Node, x: Node) -> Node:
+        """The gradient of `value`. The hinges' share reuses its products, and needs no branch."""
+        z, weights = self._standardised(fit), fit[self.frame_size :]
+        free, owners = nodes.symbol("z", z.size), self._knots[0]
+        smooth = apply("sum", weights * self._features(free, nodes.zeros(len(owners))))
+        (in_z,) = substitute([gradient(smooth, free)], {free: z})
         if len(owners):
-            beyond = (z[owners] - fit[2 * size : self.frame_size]) * np.where(scores < 0, -1.0, 1.0)
-            parts.append(apply("max", beyond, 0) ** 2)
+            membership = nodes.number(np.arange(z.size)[:, None] == owners)
+            in_z += 2 * (membership @ (weights[self.fine_groups[0]] * self._overhangs(z, fit)))
+        return substitute([gradient(nodes.dot(free, z), x)], {free: in_z})[0]
+
+    def _standardised(self, fit: Node) -> Node:
+        size = self.scalars.size
+        return (self.scalars - fit[:size]) * fit[size : 2 * size]
+
+    def _overhangs(self, z: Node, fit: Node) -> Node:
+        owners, scores = self._knots
+        beyond = z[owners] - fit[2 * self.scalars.size : self.frame_size]
+        lower, upper = np.flatnonzero(scores < 0), np.flatnonzero(scores >= 0)
+        sides = nodes.stack([apply("min", beyond[lower], 0), apply("max", beyond[upper], 0)])
+        return sides[np.argsort(np.append(lower, upper))]
+
+    def _features(self, z: Node, hinges: Node) -> Node:
+        pairs = np.array(self._pairs, dtype=np.intp).reshape(-1, 2)
+        parts = [nodes.number(1), z, z[pairs[:, 0]] * z[pairs[:, 1]], hinges]
         if self._products:
             parts += _multiplied(z / apply("sqrt", 1 + SOFTENING * z**2), self._products)
         return nodes.stack(parts)
-
-    def value(self, fit: Node) -> Node:
-        return apply("sum", fit[self.frame_size :] * self.features(fit))
 
     def frame(self, scalars: Array) -> Array:
         """The part of a fit that a sample of `scalars`, by columns, decides."""

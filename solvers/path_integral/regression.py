@@ -24,11 +24,11 @@ from dslc.solvers.path_integral.cloud import Cloud, new_seed, weights
 from dslc.solvers.path_integral.smoothing import Smoother
 from dslc.solvers.path_integral.stage import Stage, rows
 from dslc.solvers.path_integral.steps import Dynamics, held_control
-from dslc.solvers.path_integral.strategy import settle
+from dslc.solvers.path_integral.strategy import fitted_values, settle
 from dslc.solvers.simulation.symbols import ARRIVAL, is_finite
 
 FRAME_PATHS = 2048
-CHUNK_DOUBLES = 2**17  # of features at a time, which stay in the cache
+CHUNK_DOUBLES = 2**18  # of features at a time, which stay in the cache
 
 
 class Backward:
@@ -41,7 +41,9 @@ class Backward:
         self.fits = [nodes.symbol("fit", basis.size) for _ in problems]
         waiting = {mode: basis.value(fit) for mode, fit in zip(problems, self.fits, strict=True)}
         settled = settle(problems, waiting)
-        values = substitute([part.value for part in settled.values()], {TIME: ARRIVAL})
+        ahead = fitted_values(problems, basis, dict(zip(problems, self.fits, strict=True)))
+        roots = [ahead[problem.mode].gradient, *(part.value for part in settled.values())]
+        self.slope, *values = substitute([root for root in roots if root], {TIME: ARRIVAL})
         self.later = dict(zip(settled, values, strict=True))
         total, weight, x = nodes.symbol("total"), nodes.symbol("weight"), problem.x
         missed = (total - waiting[problem.mode]) * settled[problem.mode].goes_on
@@ -54,7 +56,7 @@ class Backward:
 
     def _targets(self) -> Stage:
         dynamics, problem, missed = self.dynamics, self.dynamics.problem, nodes.symbol("missed")
-        control, stiffness = held_control(problem, self.later[problem.mode])
+        control, stiffness = held_control(problem, self.later[problem.mode], self.slope)
         backup = dynamics.backup(self.later, control)
         outputs = [backup.target + backup.carried * missed, stiffness]
         return Stage(outputs, [problem.x, missed], self.fits, dynamics.normals, dynamics.uniforms)

@@ -18,7 +18,6 @@ from dslc.compiler.failures import mode_after
 from dslc.compiler.features import Feature, features, rates
 from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
-from dslc.dsl.calculus import gradient
 from dslc.dsl.degree import is_zero
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.model import Jump
@@ -158,13 +157,12 @@ def fading(problem: Problem) -> Node:
     return apply("exp", -problem.discount * STEP)
 
 
-def held_control(problem: Problem, later: Node) -> tuple[Node, Node]:
+def held_control(problem: Problem, later: Node, slope: Node) -> tuple[Node, Node]:
     """The best control to hold for a step, and the rate of the feedback that it stands for.
 
     The minimiser overshoots where the value curves sharply, so it is cut back to the lowest point
     of a parabola along its move. That keeps the recursion stable at any step.
     """
-    slope = gradient(later, problem.x)
     best = best_control(problem, slope)
     if not problem.u.size or Feature.FINITE_CONTROLS in features(problem):
         return best, nodes.zeros()

@@ -46,19 +46,40 @@ def has_decisions(problem: Problem) -> bool:
     return chosen or any(failure.rate is None for failure in problem.failures)
 
 
-def settle(
-    problems: Problems, waiting: Mapping[Mode, Node], dated_only: bool = False
-) -> dict[Mode, Settled]:
-    """At TIME, in each mode that `waiting` has."""
+def fitted_values(
+    problems: Problems, basis: Basis, fits: Mapping[Mode, Node], box: Array | None = None
+) -> dict[Mode, Feedback]:
+    """At TIME, with the best control. Beyond a `box`, the cost of waiting goes on linearly."""
+    x = next(iter(problems.values())).x
+    held = x if box is None else nodes.clip(x, *(nodes.param("box", end) for end in box.T))
+    anchor, tangents = nodes.symbol("anchor", x.size), {}
+    meanings = {anchor: held}
+    for mode, fit in fits.items():
+        level, slope = nodes.symbol("level"), nodes.symbol("slope", x.size)
+        found = substitute([basis.value(fit), basis.slope(fit, x)], {x: held})
+        meanings |= {level: found[0], slope: or_zero(found[1])}
+        tangents[mode] = level + nodes.dot(slope, x - anchor), level
+    sloping = settle(problems, {mode: tangent for mode, (tangent, _) in tangents.items()})
+    flat = settle(problems, {mode: level for mode, (_, level) in tangents.items()})
+    feedbacks = {}
+    for mode, problem in problems.items():
+        settled = (flat if box is None else sloping)[mode]
+        roots = [settled.value, gradient(sloping[mode].value, x), *settled.decisions.values()]
+        value, slope, *decisions = substitute(roots, meanings)
+        chosen = dict(zip(settled.decisions, decisions, strict=True))
+        feedbacks[mode] = Feedback(best_control(problem, slope), value, slope, chosen)
+    return feedbacks
+
+
+def settle(problems: Problems, waiting: Mapping[Mode, Node]) -> dict[Mode, Settled]:
     found: dict[Mode, Settled] = {}
-    for mode in (mode for mode in problems if mode in waiting):
-        problem = problems[mode]
-        stops = [stop for stop in problem.stops if stop.dates is not None or not dated_only]
+    for mode, problem in problems.items():
+        stops = problem.stops
         threats = [(s.span, s.cost, is_due(s)) for s in stops if s.kind == "adversarially"]
         threats += [
             (f.span, found[mode_after(problem, f)].value + f.cost, nodes.number(1))
             for f in problem.failures
-            if f.rate is None and not dated_only
+            if f.rate is None
         ]
         worst = _chosen(Settled(waiting[mode], {}, nodes.number(1)), threats, 1)
         offers = [(s.span, s.cost, is_due(s)) for s in stops if s.kind == "optimally"]
@@ -142,30 +163,10 @@ class Fits:
     box: Array  # rows of lower and upper, beyond which the slope is held
 
     def policy(self, problems: Problems, frozen: float = math.inf) -> Policy:
-        """Linear in time between fits. From the time `frozen` on, it no longer changes."""
+        """Each fit holds until the next. From the time `frozen` on, nothing changes."""
         now = TIME if math.isinf(frozen) else apply("min", TIME, nodes.param("frozen", frozen))
-        piece = nodes.locate(nodes.param("mesh", self.mesh), now * (1 + 1e-12))
-        times = nodes.param("times", self.mesh)
-        began, ends = nodes.lookup(times, piece), nodes.lookup(times, piece + 1)
-        share = nodes.clip((now - began) / (ends - began), 0, 1)
-        tables = {mode: nodes.param("fits", table) for mode, table in self.tables.items()}
-        earlier, later = (
-            {mode: self.basis.value(nodes.lookup(table, row)) for mode, table in tables.items()}
-            for row in (piece, piece + 1)
-        )
-        waiting = {}
-        for mode, ahead in settle(problems, later, dated_only=True).items():
-            # A date counts until it is reached; then waiting has begun anew.
-            (due,) = substitute([ahead.value], {TIME: ends}) if ahead.decisions else (ahead.value,)
-            waiting[mode] = (1 - share) * earlier[mode] + share * due
-            if ahead.decisions:
-                waiting[mode] = where(apply("lt", share, 1 - 1e-6), waiting[mode], later[mode])
-        settled = settle(problems, waiting)
-        feedbacks = {mode: self._feedback(problems[mode], settled[mode]) for mode in problems}
+        times = np.append(self.mesh, 2 * self.mesh[-1])
+        row = nodes.locate(nodes.param("mesh", times), now * (1 + 1e-13))
+        fits = {m: nodes.lookup(nodes.param("fits", rows), row) for m, rows in self.tables.items()}
+        feedbacks = fitted_values(problems, self.basis, fits, self.box)
         return Policy(feedbacks, self.mesh if math.isinf(frozen) else None)
-
-    def _feedback(self, problem: Problem, settled: Settled) -> Feedback:
-        x, (lower, upper) = problem.x, (nodes.param("box", end) for end in np.transpose(self.box))
-        (slope,) = substitute([gradient(settled.value, x)], {x: nodes.clip(x, lower, upper)})
-        slope = or_zero(slope)
-        return Feedback(best_control(problem, slope), settled.value, slope, settled.decisions)

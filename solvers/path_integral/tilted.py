@@ -22,8 +22,9 @@ from dslc.solvers.policy import Feedback, Policy
 
 def tilted(passive: Problem, policy: Policy) -> tuple[Problem, Policy]:
     """A problem with the same certainty equivalent, and no variance if the gradient is exact."""
-    slope, noise = policy.modes[passive.mode].gradient, passive.diffusion
-    assert slope is not None
+    fitted, noise = policy.modes[passive.mode], passive.diffusion
+    value, slope = fitted.value, fitted.gradient
+    assert value is not None and slope is not None
     exposure, weight = noise.T @ slope, nodes.symbol("weight")
     tilt: Node = passive.risk * exposure
     problem = replace(
@@ -41,4 +42,5 @@ def tilted(passive: Problem, policy: Policy) -> tuple[Problem, Policy]:
         region=np.vstack([passive.region, [np.nan, np.nan]]),
         state_names=(*passive.state_names, "weight"),
     )
-    return problem, Policy({passive.mode: Feedback(passive.u)}, policy.mesh)
+    feedback = Feedback(passive.u, value + weight, nodes.stack([slope, 1.0]))
+    return problem, Policy({passive.mode: feedback}, policy.mesh)

@@ -28,7 +28,7 @@ from dslc.solvers.path_integral.strategy import Fits, has_decisions, idle_contro
 from dslc.solvers.policy import Feedback, Policy
 from dslc.solvers.simulation.mesh import graded_mesh
 
-COARSE, FINE = Richness(12, 48, 40), Richness(32, 110, 130)
+COARSE, FINE = Richness(12, 48, 40), Richness(24, 110, 130)
 FIRST_STEPS, FIRST_PATHS, MOST_STEPS, MOST_PATHS = 32, 2048, 512, 2**16
 PATHS_PER_FEATURE = 24
 MOST_ITERATIONS = 8
