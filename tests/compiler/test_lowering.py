@@ -66,12 +66,12 @@ def test_native_code_matches_numpy(expression, scheduled):
 def test_torch_matches_numpy_and_its_gradient_ours(expression):
     import torch
 
-    from dslc.compiler.to_torch import torch_function
+    from dslc.compiler.to_torch import TorchFunction
 
     inputs, drift = drift_of(expression)
     values = points()
     tensors = [torch.tensor(value, requires_grad=True) for value in values]
-    (found,) = torch_function(inputs, [drift])(*tensors)
+    (found,) = TorchFunction(inputs, [drift])(*tensors)
     np.testing.assert_allclose(found.detach(), by_numpy(inputs, drift, values), rtol=1e-12)
     (slope,) = torch.autograd.grad(found.sum(), tensors[1])
     ours = by_numpy(inputs, gradient(apply("sum", drift), inputs[1]), values)

@@ -1,0 +1,310 @@
+"""The default recipe: damped policy iteration, by Levenberg-Marquardt on fresh points of the paths.
+
+Each step freezes the minimising control, the stopping set and nature's tilt. That leaves an equation
+which is linear in V, and one step of least squares is taken on it. Each failure mode has a network.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from dslc.compiler.failures import modes
+from dslc.compiler.minimiser import FAR
+from dslc.compiler.problem import Mode, Problem
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.calculus import gradient
+from dslc.dsl.evaluate import substitute
+from dslc.dsl.nodes import TIME, Node, apply, where
+from dslc.solvers.dare.chart import Chart, chart_for
+from dslc.solvers.dare.domain import Domain, times_at
+from dslc.solvers.dare.equation import (
+    Equation,
+    Function,
+    Weights,
+    exited,
+    final_values,
+    length,
+    numbers,
+)
+from dslc.solvers.dare.marquardt import Marquardt
+from dslc.solvers.dare.network import Layers, Network, Operator
+from dslc.solvers.dare.paths import ENDED, Cloud
+from dslc.solvers.policy import Policy
+
+MOST_WEIGHTS = 1500
+POINTS_A_WEIGHT, LEAST_POINTS, MOST_POINTS = 2.5, 256, 2400
+EDGE_SHARE = 0.2  # further points, on exits and at the horizon
+GUIDED_STEPS, FITTING_STEPS = 4, 12
+FIRST_INERTIA, INERTIA_DECAY = 30.0, 0.6  # the former in units of the discount
+
+
+@dataclass(eq=False)
+class _Learner:
+    """The network of one mode."""
+
+    chart: Chart
+    network: Network
+    flat: Tensor
+    optimiser: Marquardt = field(default_factory=Marquardt)
+
+    @property
+    def value(self) -> Node:
+        return self.chart.base + self.chart.envelope * self.network.output(self.chart.inputs)
+
+
+class Fast:
+    """`guide` is a policy to start from: its value is fitted, or else its control is evaluated."""
+
+    method = "neural HJB solver"
+
+    def __init__(
+        self,
+        problem: Problem,
+        domain: Domain,
+        cloud: Cloud,
+        guide: Policy | None,
+        device: str,
+        random: Generator,
+    ) -> None:
+        self.problem, self.domain, self.random = problem, domain, random
+        self.weights, self.steps, self.thorough = Weights(device), 0, False
+        self.scale, self.pace = nodes.symbol("scale"), nodes.symbol("pace")
+        self._set({self.scale: 1.0, self.pace: length(problem)})
+        states = random.permutation(cloud.visited())[:1024]
+        self.learners: dict[Mode, _Learner] = {}
+        for mode, final in final_values(problem).items():
+            chart = chart_for(modes(problem)[mode], final, domain, states, self.scale, self.pace)
+            width = 8 if problem.x.size == 1 else 12
+            powers = 1 if chart.clock.literal else 6 if problem.x.size <= 3 else 4
+            network = Network(chart.inputs.size, chart.state_inputs, width, powers)
+            self.learners[mode] = _Learner(
+                chart, network, self.weights.tensor(network.first_weights(random))
+            )
+        self._compile()
+        self._calibrate(cloud)
+        self.inertia = FIRST_INERTIA / length(problem) * problem.is_endless
+        self._guided: dict[Mode, Function] = {}
+        if guide is not None:
+            self._follow(guide, cloud)
+
+    def retune(self, params: Mapping[Node, Array], start_time: float, start: Array) -> None:
+        """Later steps solve the problem with these values of params, from this start."""
+        self.weights.params = {**self.weights.params, **params}
+        self.problem = self.problem.starting(start_time, start)
+        for equation in self.equations.values():
+            equation.problem = equation.problem.starting(start_time, start)
+        for learner in self.learners.values():
+            learner.optimiser.expected = math.inf
+
+    def step(self, cloud: Cloud) -> float:
+        """Gives the root mean square of the residual before the step, over its first size."""
+        self.steps += 1
+        systems = self._guided if self._guided and self.steps <= GUIDED_STEPS else self._systems
+        loss = max(self._improve(mode, system, cloud) for mode, system in systems.items())
+        self.inertia *= INERTIA_DECAY
+        return loss
+
+    def grow(self) -> bool:
+        """Widens the networks and keeps their functions, unless they are as large as they get."""
+        if any(
+            learner.network.wider().size > self._most_weights(learner)
+            for learner in self.learners.values()
+        ):
+            return False
+        for mode, old in self.learners.items():
+            network, layers = (
+                old.network.wider(),
+                Layers(*map(numbers, old.network.split(old.flat))),
+            )
+            flat = self.weights.tensor(network.first_weights(self.random, layers))
+            self.learners[mode] = _Learner(
+                old.chart, network, flat, Marquardt(old.optimiser.damping)
+            )
+        self._compile()
+        return True
+
+    def search_thoroughly(self) -> None:
+        if not self.thorough:
+            self.thorough = True
+            self._compile()
+
+    def _most_weights(self, learner: _Learner) -> int:
+        return MOST_WEIGHTS + 8 * learner.network.inputs
+
+    def _set(self, settings: Mapping[Node, float]) -> None:
+        self.weights.tensors |= {
+            s: self.weights.tensor(np.full((1, 1), v)) for s, v in settings.items()
+        }
+
+    def _store(self, learner: _Learner) -> None:
+        self.weights.tensors.update(
+            zip(learner.network.symbols, learner.network.split(learner.flat), strict=True)
+        )
+
+    def _compile(self) -> None:
+        for learner in self.learners.values():
+            self._store(learner)
+        self.values = {mode: learner.value for mode, learner in self.learners.items()}
+        self.equations = {
+            mode: Equation(own, self.values, self.weights, thorough=self.thorough)
+            for mode, own in modes(self.problem).items()
+        }
+        self._systems = {mode: self._linearised(e) for mode, e in self.equations.items()}
+        self._guided = {}
+
+    def _calibrate(self, cloud: Cloud) -> None:
+        """Sets the size of the output and the pace of time, from the residual of the base alone."""
+        points, mode, span = (
+            cloud.sample(self.problem, LEAST_POINTS, self.random),
+            self.problem.mode,
+            length(self.problem),
+        )
+        residual, _, _, _, value, *_ = self._systems[mode].at(points.t, points.x)
+        if not self.learners[mode].chart.meets_horizon:
+            value = self.equations[mode].mismatch.at(points.t, points.x)[1]
+            residual = np.abs(residual) + np.abs(value) / span
+        size, change = _typical(residual), _typical(value - np.nanmedian(value))
+        rate = _typical(residual - np.nanmedian(residual)) / change if change else 0
+        pace = span / np.clip(rate * span, 1, 1e4)
+        self._set({self.scale: size or change / span or 1.0, self.pace: pace})
+
+    def _follow(self, guide: Policy, cloud: Cloud) -> None:
+        for mode, own in modes(self.problem).items():
+            feedback, learner = guide.modes[mode], self.learners[mode]
+            if feedback.value is None:
+                guided = Equation(own, self.values, self.weights, feedback.control)
+                self._guided[mode] = self._linearised(guided)
+                continue
+            outputs = [
+                feedback.value - self.values[mode],
+                learner.chart.inputs,
+                learner.chart.envelope,
+            ]
+            misfit = Function(self.weights, [own.x], outputs)
+            for _ in range(FITTING_STEPS):
+                points = cloud.sample(self.problem, self._count(learner), self.random)
+                gap, z, envelope = (
+                    a[..., 0] for a in misfit(*map(self.weights.tensor, (points.t, points.x)))
+                )
+                kept = (gap + z.sum(1, keepdim=True)).isfinite()[:, 0]
+                z, unit = z[kept], float(self.weights.tensors[self.scale]) * length(own)
+                operator = Operator(
+                    learner.network, z, -envelope[kept, 0] / unit, 0 * z, 0 * z[:, None]
+                )
+                learner.flat = learner.optimiser.step(operator, learner.flat, gap[kept, 0] / unit)
+                self._store(learner)
+            learner.optimiser.expected, self.inertia = math.inf, self.inertia / FIRST_INERTIA
+
+    def _linearised(self, equation: Equation) -> Function:
+        """The residual, and the coefficients of its linear part as an operator on the network."""
+        problem, chart = equation.problem, self.learners[equation.problem.mode].chart
+        envelope, x = chart.envelope, problem.x
+        drift, noise = chart.moved(equation.drift, problem.diffusion)
+        decay = problem.discount + nodes.total(chance.rate for chance in equation.chances)
+        own = gradient(envelope, TIME) - decay * envelope
+        is_free = (
+            apply("eq", equation.residual, equation.flow) if equation.obstacles else nodes.number(1)
+        )
+        is_bounded = (
+            apply("lt", apply("sum", apply("abs", problem.u)), FAR / 2) if problem.u.size else 1.0
+        )
+        outputs = [
+            where(is_bounded, equation.residual, math.nan),
+            is_free,
+            own,
+            envelope,
+            equation.value,
+        ]
+        outputs += [chart.inputs, drift, noise]
+        if jumps := [chance for chance in equation.chances if not nodes.vanishes(chance.shift)]:
+            landed = [
+                substitute([chart.inputs, exited(problem)], {x: x + jump.shift}) for jump in jumps
+            ]
+            outputs += [
+                nodes.stack(j.rate * (1 - out) for j, (_, out) in zip(jumps, landed, strict=True))
+            ]
+            outputs += [nodes.stack(where(out, 0, z).T for z, out in landed)]
+        stays = [
+            c.rate for c in equation.chances if c.mode == problem.mode and nodes.vanishes(c.shift)
+        ]
+        outputs[2] = own + nodes.total(stays) * envelope
+        return equation.closed_loop(outputs, wide=True)
+
+    def _count(self, learner: _Learner) -> int:
+        most = MOST_POINTS * min(1, 24 / self.problem.x.size)
+        return int(np.clip(POINTS_A_WEIGHT * learner.network.size, LEAST_POINTS, most))
+
+    def _edges(self, mode: Mode, cloud: Cloud, count: int) -> tuple[Array, Array, Array]:
+        """Times and states at which the value is given, and what it misses that by."""
+        problem, random = self.problem, self.random
+        t, x = np.empty(0), np.empty((0, problem.x.size))
+        if len(cloud.exits.t):
+            chosen = cloud.exits[random.integers(len(cloud.exits.t), size=count)]
+            moves = TIME in exited(problem).symbols
+            t, x = chosen.t if moves else times_at(problem, random.random(count))[0], chosen.x
+        exits = len(t)
+        if not self.learners[mode].chart.meets_horizon:
+            last = cloud.at(
+                np.full(count, problem.end), random.integers(len(cloud.astray), size=count)
+            )
+            last = last[last.mode != ENDED]
+            t, x = np.concatenate([t, last.t]), np.concatenate([x, last.x])
+        if not len(t):
+            return t, x, t
+        at_exit, at_horizon = self.equations[mode].mismatch.at(t, x)
+        return t, x, np.concatenate([at_exit[:exits], at_horizon[exits:]]).ravel()
+
+    @torch.inference_mode()
+    def _improve(self, mode: Mode, system: Function, cloud: Cloud) -> float:
+        learner, tensor, pull = self.learners[mode], self.weights.tensor, self.equations[mode].pull
+        count = self._count(learner)
+        points = cloud.sample(self.problem, count, self.random)
+        t, x, missed = self._edges(mode, cloud, int(EDGE_SHARE * count))
+        found = system(tensor(np.concatenate([t, points.t])), tensor(np.concatenate([x, points.x])))
+        residual, is_free, own, envelope, value = (column[:, 0, 0].clone() for column in found[:5])
+        z, drift, noise = found[5][..., 0], found[6][..., 0], found[7].mT
+        residual[: len(t)], is_free[: len(t)] = pull * tensor(missed), 0
+        own = torch.where(is_free != 0, own - self.inertia * envelope, -pull * envelope)
+        flow = is_free * envelope
+        drift, noise = drift.nan_to_num() * flow[:, None], noise * flow.sqrt()[:, None, None]
+        strength = own.abs() + drift.abs().sum(1) + (noise * noise).sum((1, 2)).nan_to_num(math.inf)
+        kept = (residual + strength + z.sum(1)).isfinite()
+        if not kept.any():
+            return math.inf
+        scale = float(self.weights.tensors[self.scale])
+        weight = _tempered(strength, kept, 4) * _tempered(residual.abs(), kept, 30) / scale
+        weight = weight * _tempered((value - value[kept].median()).abs(), kept, 6)
+        operator = Operator(
+            learner.network,
+            z[kept],
+            (weight * own)[kept],
+            (weight[:, None] * drift)[kept],
+            (weight.sqrt()[:, None, None] * noise)[kept],
+        )
+        if len(found) > 8:
+            rates = (weight * flow)[:, None] * found[8][..., 0]
+            operator = replace(operator, rates=rates[kept], landings=found[9][kept])
+        residual = (weight * residual)[kept]
+        learner.flat = learner.optimiser.step(operator, learner.flat, residual)
+        self._store(learner)
+        return float(residual.square().mean().sqrt())
+
+
+def _typical(values: Array) -> float:
+    """The mean size, without the largest tenth."""
+    sizes = np.sort(np.abs(values[np.isfinite(values)]))
+    return float(sizes[: len(sizes) * 9 // 10 + 1].mean()) if len(sizes) else 0.0
+
+
+def _tempered(sizes: Tensor, kept: Tensor, allowance: float) -> Tensor:
+    """Weights that stop rows of many times the median size from drowning the others."""
+    usual = allowance * sizes[kept].median()
+    return (1 + (sizes / usual) ** 2).rsqrt() if usual > 0 else torch.ones_like(sizes)

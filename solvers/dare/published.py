@@ -1,0 +1,148 @@
+"""The paper's recipe and its two baselines, trained by Adam on uniform samples of a box.
+
+    paper       V = g + N(t, x),    u = iLQG's policy + M(t, x),    two layers of 20 units each
+    dgm-mlp     V = N, u = M,       the same networks
+    dgm-lstm    V = N, u = M,       two gated layers of 20 units (Sirignano and Spiliopoulos, 2018)
+
+    loss = |F| + |dH/du| + |V(T) - g|,  each a root mean square
+
+Where H is not convex in u, the second term is the mean of H with V held fixed. The paper names no
+activation, batch or learning rate; those here are ours.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from dslc.compiler.features import Feature, features
+from dslc.compiler.problem import Problem
+from dslc.dsl import nodes
+from dslc.dsl.calculus import gradient
+from dslc.dsl.errors import ModelError
+from dslc.dsl.evaluate import substitute
+from dslc.dsl.nodes import TIME, Node, apply
+from dslc.solvers.dare.equation import Equation, Function, Weights
+from dslc.solvers.dare.paths import Cloud
+from dslc.solvers.dare.smoothing import is_smooth
+from dslc.solvers.policy import Policy
+
+WIDTH, BATCH = 20, 256
+LEARNING_RATE, HALVING_STEPS = 3e-2, 300  # the rate falls as 1/(1 + step/HALVING_STEPS)
+FEATURES = {
+    *(Feature.NOISE, Feature.STATE_NOISE, Feature.CONTROLLED_NOISE),
+    *(Feature.JUMPS, Feature.JUMP_PAYMENTS, Feature.STATE_RATES, Feature.CONTROLLED_RATES),
+    *(Feature.DISCOUNT, Feature.RISK, Feature.BOUNDS, Feature.HAZARD_STOP),
+}
+
+
+def require_applicable(problem: Problem, name: str) -> None:
+    hint = "use the default recipe"
+    for feature, span in features(problem).items():
+        if feature not in FEATURES:
+            raise ModelError(f"the recipe `{name}` cannot honour {feature.value}", span, hint)
+    if name == "paper" and not is_smooth(problem.terminal, problem.x):
+        message = "the recipe `paper` needs a terminal payment without kinks"
+        raise ModelError(message, problem.model.lines.get("terminal"), hint)
+
+
+class Published:
+    def __init__(
+        self,
+        problem: Problem,
+        name: str,
+        cloud: Cloud,
+        guide: Policy | None,
+        device: str,
+        random: Generator,
+    ) -> None:
+        self.problem, self.random, self.weights = problem, random, Weights(device)
+        self.method, self.steps = f"neural HJB solver, recipe {name}", 0
+        visited = np.transpose([cloud.visited().min(0), cloud.visited().max(0)])
+        box = np.where(np.isnan(problem.region), visited, problem.region)
+        self.box = np.vstack([[problem.start_time, problem.end], box])
+        network, z = (
+            self._gated if name == "dgm-lstm" else self._plain,
+            nodes.stack([TIME, problem.x]),
+        )
+        value = network(z, 1) + (problem.terminal if name == "paper" else 0)
+        control = problem.u
+        if control.size:
+            control = network(z, control.size) + (guide.modes[problem.mode].control if guide else 0)
+            control = nodes.clip(control, problem.lower, problem.upper)
+        equation = Equation(problem, {problem.mode: value}, self.weights, control)
+        self.equations = {problem.mode: equation}
+        slope = gradient(equation.objective, problem.u)
+        self.is_convex = self._seems_convex(slope)
+        if self.is_convex and Feature.BOUNDS in features(problem):
+            slope = problem.u - nodes.clip(problem.u - slope, problem.lower, problem.upper)
+        missed = substitute([value - problem.terminal], {TIME: problem.end})[0]
+        self.terms = equation.closed_loop([equation.residual, missed, slope, problem.u])
+        self.optimiser = torch.optim.Adam(self.weights.tensors.values(), fused=True)
+
+    def step(self, cloud: Cloud) -> float:
+        residual, missed, slope, control = self.terms(*self._batch())
+        loss = _norm(residual) + _norm(missed) + _norm(slope)
+        descent = (
+            loss
+            if self.is_convex
+            else loss - _norm(slope) + (slope.detach() * control).sum(1).mean()
+        )
+        self.optimiser.param_groups[0]["lr"] = LEARNING_RATE / (1 + self.steps / HALVING_STEPS)
+        self.steps += 1
+        if math.isfinite(found := loss.item()):
+            self.optimiser.zero_grad()
+            descent.backward()
+            self.optimiser.step()
+        return found
+
+    def _batch(self) -> tuple[Tensor, Tensor]:
+        points = self.weights.tensor(self.random.uniform(*self.box.T, (BATCH, len(self.box))))
+        return points[:, 0], points[:, 1:]
+
+    def _seems_convex(self, slope: Node) -> bool:
+        """Along each control, at the sampled states and at controls of many sizes."""
+        problem, u = self.problem, self.problem.u
+        if not u.size:
+            return True
+        bends = nodes.stack(gradient(slope[j], u)[j] for j in range(u.size))
+        (bends,) = substitute([bends], {u: nodes.clip(u, problem.lower, problem.upper)})
+        tried = self.random.normal(size=(BATCH, u.size)) * np.geomspace(1e-2, 1e2, BATCH)[:, None]
+        (found,) = Function(self.weights, [problem.x, u], [bends])(
+            *self._batch(), self.weights.tensor(tried)
+        )
+        return not bool((found < 0).any())
+
+    def _layer(self, inputs: Node, rows: int) -> Node:
+        """Affine, from Xavier's uniform start."""
+        reach = math.sqrt(6 / (rows + inputs.size))
+        arrays = self.random.uniform(-reach, reach, (rows, inputs.size)), np.zeros((rows, 1))
+        matrix, bias = (nodes.symbol("weights", *array.shape) for array in arrays)
+        for symbol, array in zip((matrix, bias), arrays, strict=True):
+            self.weights.tensors[symbol] = self.weights.tensor(array).requires_grad_()
+        return matrix @ inputs + bias
+
+    def _plain(self, z: Node, outputs: int) -> Node:
+        for _ in range(2):
+            half = self._layer(z, WIDTH) * 0.5
+            z = half + half * apply("tanh", half)  # SiLU
+        return self._layer(z, outputs)
+
+    def _gated(self, z: Node, outputs: int) -> Node:
+        def gate(memory: Node) -> Node:
+            return apply("tanh", self._layer(nodes.stack([z, memory]), WIDTH))
+
+        memory = apply("tanh", self._layer(z, WIDTH))
+        for _ in range(2):
+            keep, forget, read = gate(memory), gate(memory), gate(memory)
+            memory = (1 - forget) * gate(memory * read) + keep * memory
+        return self._layer(memory, outputs)
+
+
+def _norm(terms: Tensor) -> Tensor:
+    size: Tensor = torch.linalg.vector_norm(terms) / math.sqrt(len(terms))
+    return size

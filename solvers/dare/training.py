@@ -1,0 +1,253 @@
+"""The one training loop: take steps, and now and then follow the paths again and weigh the result."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dslc.compiler.failures import modes
+from dslc.compiler.problem import Problem
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.errors import ModelError
+from dslc.solvers.dare.controls import idle
+from dslc.solvers.dare.domain import Domain, unexplored
+from dslc.solvers.dare.equation import Equation, Equations, Weights
+from dslc.solvers.dare.evidence import weigh
+from dslc.solvers.dare.fast import Fast
+from dslc.solvers.dare.outcome import Checkpoint, judged, unjudged
+from dslc.solvers.dare.paths import Cloud, follow
+from dslc.solvers.dare.published import Published, require_applicable
+from dslc.solvers.interface import Request, Result
+from dslc.solvers.policy import Feedback, Policy
+
+TRAINING_SECONDS, SIMULATION_WORK = 35.0, 10.0
+HISTORY_POINTS = 300
+FIRST_REVIEW, LONGEST_ROUND = 6, 40  # in steps of the `fast` recipe
+MOST_RESCALINGS = 4
+AMPLE, ENOUGH = 0.03, 0.6  # of the tolerance: stop at once, and stop when progress is slow
+SLOW, STALLED = 0.6, 0.9  # the error's ratio over a round
+MOST_PRIOR_STATES = 16  # beyond which compiling iLQG takes longer than it saves
+
+
+class Recipe(Protocol):
+    method: str
+    weights: Weights
+
+    @property
+    def equations(self) -> Equations: ...
+
+    def step(self, cloud: Cloud) -> float:
+        """Gives the loss before the step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """What `callback` is given. It answers in the user's sign, for the states that were kept."""
+
+    step: int
+    seconds: float
+    loss: float
+    _equation: Equation
+
+    def value(self, t: ArrayLike, x: ArrayLike) -> Array:
+        return self._equation.problem.sign * self._at(t, x)[0][:, 0, 0]
+
+    def policy(self, t: ArrayLike, x: ArrayLike) -> Array:
+        return self._at(t, x)[1][..., 0]
+
+    def _at(self, t: ArrayLike, x: ArrayLike) -> list[Array]:
+        states = np.array(x, dtype=float).reshape(-1, self._equation.problem.x.size)
+        return self._equation.answers.at(np.zeros(len(states)) + np.asarray(t), states)
+
+
+def solve(problem: Problem, request: Request) -> Result:
+    with np.errstate(all="ignore"):
+        return Training(problem, request).run()
+
+
+class Training:
+    def __init__(self, problem: Problem, request: Request) -> None:
+        self.problem, self.request, self.began = problem, request, time.perf_counter()
+        self.random = np.random.default_rng(request.seed)
+        budgets = [b for b in (request.options.get("budget"), request.budget) if b is not None]
+        self.budget: float = min(budgets, default=TRAINING_SECONDS)
+        self.work = min(SIMULATION_WORK, self.budget / 3)
+        self.history: list[tuple[int, float, float]] = []
+        self.best: Checkpoint | None = None
+        self.merits: list[float] = []  # since the network last changed
+        self.rescalings = 0
+        self.recipe, self.domain, self.cloud = self._first_recipe()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.began
+
+    def run(self) -> Result:
+        try:
+            self.train()
+            result = unjudged(self.problem, self._final(), self.recipe.method)
+            result = judged(self.problem, result, self.request, self.work)
+            return replace(result, details=self._details())
+        except KeyboardInterrupt:
+            result = unjudged(self.problem, self.best or self._assess(), self.recipe.method)
+            notes, details = (
+                ("Training was interrupted.",),
+                {**self._details(), "interrupted": True},
+            )
+            return replace(result, notes=notes, details=details)
+
+    def train(self) -> None:
+        is_fast = isinstance(self.recipe, Fast)
+        review, callback = FIRST_REVIEW if is_fast else 500, self.request.options.get("callback")
+        while True:
+            loss = self.recipe.step(self.cloud)
+            self.history.append((step := len(self.history) + 1, self.seconds, loss))
+            self.request.progress(f"training, step {step}", min(self.seconds / self.budget, 1))
+            if (callback and self._is_stopped_by(callback)) or self.seconds >= self.budget:
+                return
+            if step == review:
+                review += min(max(step // 2, FIRST_REVIEW), LONGEST_ROUND) if is_fast else step // 2
+                if self._review():
+                    return
+
+    def _is_stopped_by(self, callback: Callable[[Snapshot], object]) -> bool:
+        paused = time.perf_counter()
+        answer = callback(Snapshot(*self.history[-1], self.recipe.equations[self.problem.mode]))
+        self.began += time.perf_counter() - paused
+        return bool(answer)
+
+    def _first_recipe(self) -> tuple[Recipe, Domain, Cloud]:
+        problem, request = self.problem, self.request
+        name = request.options.get("recipe", "fast")
+        if name != "fast":
+            require_applicable(problem, name)
+        is_wanted = name == "paper" or (name == "fast" and problem.x.size <= MOST_PRIOR_STATES)
+        guide = (
+            request.warm
+            if request.warm and modes(problem).keys() <= request.warm.modes.keys()
+            else None
+        )
+        if (
+            guide is None
+            and request.options.get("prior", "ilqg" if is_wanted else "none") == "ilqg"
+        ):
+            guide = _ilqg_policy(problem, request)
+        domain, cloud = _survey(problem, guide, request.device, self.random)
+        if name == "fast":
+            return Fast(problem, domain, cloud, guide, request.device, self.random), domain, cloud
+
+        return Published(problem, name, cloud, guide, request.device, self.random), domain, cloud
+
+    def _assess(self, effort: int = 1) -> Checkpoint:
+        equations, is_wide = self.recipe.equations, self.problem.x.size > 24
+        paths = (128 if len(self.history) < 20 or is_wide else 256) * effort
+        steps = (48 if self.problem.is_endless else 12 if len(self.history) < 20 else 24) * min(
+            effort, 2
+        )
+        cloud = follow(
+            equations, self.domain, (paths, 2 * paths // min(effort, 2)), steps, self.random
+        )
+        evidence = weigh(equations, cloud, 4 * min(effort, 2) * (1 if is_wide else 2), self.random)
+        return Checkpoint(equations, self.recipe.weights.arrays(), cloud, evidence)
+
+    def _review(self) -> bool:
+        """Moves the domain to the paths, and says whether training is over."""
+        latest = self._assess()
+        evidence, self.cloud = latest.evidence, latest.cloud
+        if self.best is None or not evidence.merit > self.best.evidence.merit:
+            self.best = latest
+        self.domain = self.domain.around(
+            self.cloud.visited(slice(self.cloud.own)), self.cloud.visited()
+        )
+        self.merits.append(min([evidence.merit, *self.merits]))
+        progress = (
+            self.merits[-1] / self.merits[-2] if len(self.merits) > 1 and self.merits[-2] else 0
+        )
+        error = evidence.bound / self.request.allowed(evidence.value)
+        if error < AMPLE or (error < ENOUGH and progress > SLOW):
+            return True
+        return isinstance(self.recipe, Fast) and not self._adapt(self.recipe, latest, progress)
+
+    def _adapt(self, recipe: Fast, latest: Checkpoint, progress: float) -> bool:
+        """Changes the network if it is what holds training back. False if nothing more can be done."""
+        if latest.evidence.is_beaten:
+            recipe.search_thoroughly()
+        if not self.domain.resembles(recipe.domain) and self.rescalings < MOST_RESCALINGS:
+            self.rescalings, self.merits = self.rescalings + 1, []
+            device, guide = self.request.device, latest.policy()
+            self.recipe = Fast(self.problem, self.domain, self.cloud, guide, device, self.random)
+        elif progress > SLOW and recipe.steps > 20 and recipe.grow():
+            self.merits = []
+        return len(self.merits) < 7 or not self.merits[-1] > STALLED * self.merits[-7]
+
+    def _final(self) -> Checkpoint:
+        """The better of the last weights and the best, weighed on paths that chose neither."""
+        latest = self._assess()
+        if self.best is not None and not latest.evidence.merit <= self.best.evidence.merit:
+            latest = self.best
+        weights = latest.equations[self.problem.mode].weights
+        weights.tensors |= {s: weights.tensor(array) for s, array in latest.weights.items()}
+        self.best, own = latest, latest.cloud.visited(slice(latest.cloud.own))
+        domain = self.domain.around(own, latest.cloud.visited())
+        paths, steps = (
+            256 if self.problem.x.size > 24 else 1024,
+            128 if self.problem.is_endless else 48,
+        )
+        cloud = follow(latest.equations, domain, (paths, paths // 2), steps, self.random)
+        return replace(
+            latest, cloud=cloud, evidence=weigh(latest.equations, cloud, 16, self.random)
+        )
+
+    def _details(self) -> dict[str, object]:
+        rows = [row for row in self.history if math.isfinite(row[2])]
+        kept = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), HISTORY_POINTS)).round())
+        history = {
+            name: [rows[int(i)][j] for i in kept]
+            for j, name in enumerate(("step", "seconds", "loss"))
+        }
+        return {
+            "recipe": self.request.options.get("recipe", "fast"),
+            "steps": len(self.history),
+            "history": history,
+        }
+
+
+def _ilqg_policy(problem: Problem, request: Request) -> Policy | None:
+    """Its control alone, which is affine about one path. None where iLQG does not apply or fails."""
+    from dslc.solvers.choice import refusal
+    from dslc.solvers.ilqg import SOLVER
+
+    if refusal(SOLVER, problem):
+        return None
+    try:
+        result = SOLVER.run(problem, Request(request.allowed, {"steps": 50}, check=False))
+    except ModelError:
+        return None
+    if result.status == "failed" or result.policy is None:
+        return None
+    return Policy({problem.mode: Feedback(result.policy().modes[problem.mode].control)})
+
+
+def _survey(
+    problem: Problem, guide: Policy | None, device: str, random: np.random.Generator
+) -> tuple[Domain, Cloud]:
+    """The first domain: where paths go under the guide, or with the controls idle."""
+    own, weights = modes(problem), Weights(device)
+    values = dict.fromkeys(own, nodes.zeros())
+    equations = {
+        mode: Equation(p, values, weights, guide.modes[mode].control if guide else idle(p))
+        for mode, p in own.items()
+    }
+    domain, steps = unexplored(problem), 48 if problem.is_endless else 8
+    cloud = follow(equations, domain, (64, 0), steps, random)
+    domain = domain.around(cloud.visited(), cloud.visited())
+    domain = replace(domain, spread=domain.spread + np.inf)
+    cloud = follow(equations, domain, (64, 256), steps, random)
+    return domain.around(cloud.visited(slice(cloud.own)), cloud.visited()), cloud
