@@ -58,6 +58,8 @@ def _solved(mode: Riccati, values: Values, known: dict[Node, Node]) -> Iterator[
     if any(rate.symbols - set(own) for rate in rates) or mode.weight.symbols:
         return
     scalar = _Scalar(mode, rates, show)
+    if scalar.overflows():
+        return
     if values.stationary:
         solution = scalar.at_rest()
         known |= {s: _pinned(show, s, node) for s, node in zip(own, solution, strict=False)}
@@ -109,6 +111,10 @@ class _Scalar:
     def _term(self, letters: str, equation: int, *factors: Node, times: float = 1) -> Node:
         found = times * monomial(self.rates[equation], self.own, *factors)
         return nodes.zeros() if nodes.vanishes(found) else self.show.coefficient(letters, found)
+
+    def overflows(self) -> bool:
+        sizes = (self.a**2, self.k * self.q, self.k * self.mode.terminal.P)
+        return not all(math.isfinite(float(size)) for size in sizes)
 
     def _square(self) -> Node:
         a, kq = self.a**2, self.k * self.q

@@ -165,6 +165,9 @@ class Notation(Converter):
         if body is not None:
             return Equation(name, body)
         rows, columns = node.shape
+        if node.op == "stack" and node.symbols and columns == 1:
+            ends = (" expressions, from ", self(node[0]), " to ", self(node[rows - 1]), ".")
+            return say(name, f" is a vector of {rows}", *ends)
         what = f"a vector of {rows}" if columns == 1 else f"a {rows}×{columns} matrix of"
         origin = f", from `{node.data}`" if node.op == "param" and node not in self._params else ""
         return say(name, f" is {what} {'expressions' if node.symbols else 'numbers'}{origin}.")

@@ -181,3 +181,7 @@ def test_the_invariant_subspace_gives_the_known_feedback():
         [reader(found.equations("riccati")[1].right)], {found.problem.x: [1, 0]}
     )
     assert float(control) == pytest.approx(-3.0298008329)
+
+
+def test_no_closed_form_is_given_where_its_constants_overflow():
+    assert "closed_form" not in Derived(FINITE, Q=1e300, B=1e100).by_key
