@@ -20,6 +20,7 @@ MOST_ITERATIONS = 1000
 _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e12
 _WINDOW, _CREEP = 50, 1e-8  # iteration ends if so many steps gain only this share of the cost
 _SHARES = (0.0, 0.5, 0.8, 0.93, 0.98, 0.995, 0.999, 1.0)  # of Newton's curvature
+_NEAR = 1e-4  # of the cost: the largest gap from which convergence is forecast
 _SHORTEST_STRIDE = 1e-3
 _SUFFICIENT = 0.05  # the share of the predicted gain that a step must achieve
 _RUNAWAY = 1e40  # a cost that falls by this many times its first size has no floor
@@ -32,7 +33,7 @@ class Goal:
     precision: float
     floor: float = 0.0
     most_iterations: int = MOST_ITERATIONS
-    one_step: bool = False  # one full step is exact, and the value model at its end is not needed
+    hasty: bool = False  # whether to end on a forecast, and leave the last sweep out of date
 
 
 class Descent(NamedTuple):
@@ -55,7 +56,7 @@ class _Search:
         # With noise each model has its own fixed point, so there are only two.
         self.shares = (1.0,) if discrete.plant.is_quadratic else (0.0, 1.0) if self.noisy else _SHARES
         self.rung, self.leap, self.damping = 0, len(self.shares), 0.0
-        self.gap, self.premium = math.inf, 0.0
+        self.gap, self.earlier_gap, self.premium = math.inf, 0.0, 0.0
         self.doubted = math.inf  # the cost at which settling was last put to the test
         self._accept(discrete.trial_cost)
         self.first_size = self.size
@@ -85,12 +86,19 @@ class _Search:
         before, stride = self.size, self._search()
         if self.cost < -_RUNAWAY * (self.first_size or 1.0):
             return "unbounded"
-        # An exact step that cancels many digits still needs another.
-        if self.goal.one_step and stride == 1 and not self.damping and self.size > 1e-6 * before:
-            self.gap = 0.0
+        if self.goal.hasty and stride == 1 and self._has_surely_settled(before):
             return "settled"
         self._adapt(stride)
         return "stalled" if self.damping > _MOST_DAMPING else None
+
+    def _has_surely_settled(self, size_before: float) -> bool:
+        """After a full Newton step, if the gaps need only go on shrinking as they have."""
+        plant, earlier, self.earlier_gap = self.discrete.plant, self.earlier_gap, self.gap
+        if self.damping or self.shares[self.rung] < 1 or self.noisy:
+            return False
+        if plant.is_quadratic and not plant.is_bounded:
+            return self.size > 1e-6 * size_before  # exact, unless many digits have cancelled
+        return self.gap <= _NEAR * self.size and self.gap**2 <= self.enough * earlier
 
     def _is_settled(self) -> bool:
         tally = self.discrete.tally

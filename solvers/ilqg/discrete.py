@@ -142,8 +142,10 @@ class Discrete:
             points = points[:1, :1]
         steps, count = points.shape[:2]
         values = np.zeros((steps, count, field.nonzeros.count))
-        growth = self._schedule[:steps, Step.GROWTH, None]
-        inputs = [points.swapaxes(0, 1), self.slopes[1 : steps + 1], growth, self._settings]
+        _, costates, growths, _ = field.kernel.input_sizes  # only the curvature reads these
+        growth = self._schedule[:steps, Step.GROWTH : Step.GROWTH + growths]
+        costate = self.slopes[1 : steps + 1, :costates]
+        inputs = [points.swapaxes(0, 1), costate, growth, self._settings]
         call = field.kernel.bind((count, steps), inputs, [values.swapaxes(0, 1)], self._table)
         return call, values
 

@@ -26,6 +26,7 @@ from dslc.solvers.ilqg.scheme import Scheme, Step
 from dslc.solvers.ilqg.sweep import Nonzeros
 
 STRIDE, NEWTON, WIDTHS = 0, 1, 2  # where these start in `settings`
+_FEW_NONZEROS = 24
 TOTALS = 2  # a path carries its cost so far, and the sum of the sizes of its terms, after x
 
 
@@ -46,7 +47,8 @@ def settings(plant: Plant) -> Array:
 def field(plant: Plant, name: str) -> Field:
     kernel = _kernel(plant, name, lambda m: m.field(name), ["varying"] * 3 + ["shared"])
     places = np.array(kernel.metadata["places"], dtype=np.int64).reshape(2, -1).T.copy()
-    return Field(kernel, Nonzeros(len(places), kernel.metadata["constant"]), places)
+    known = tuple(map(tuple, places.tolist())) if len(places) <= _FEW_NONZEROS else ()
+    return Field(kernel, Nonzeros(len(places), kernel.metadata["constant"], known), places)
 
 
 def forward_step(plant: Plant, scheme: Scheme) -> Kernel:
@@ -128,7 +130,7 @@ class _Model:
 
     def field(self, name: str) -> tuple[Any, dict[str, Any]]:
         ca, n = self.ca, self.n
-        inputs = point, costate, growth = self._symbols(1 + n + self.m, n, 1)
+        inputs = point, costate, growth = self._symbols(1 + n + self.m, *(n, 1) if name == "curvature" else (0, 0))
         z, varying = point[1:], self.plant.varying_noises
         drift, running, _, noise = self._at(point[0], z[:n], z[n:])
         build = {

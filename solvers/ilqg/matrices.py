@@ -19,7 +19,7 @@ Index = Value | int
 
 WIDTH = register_width()
 _MOST_UNROLLED = 4
-_BLOCK_ROWS, _BLOCK_COLUMNS, _BLOCK_DEPTH = max(WIDTH, 4), 2 * WIDTH, 16
+_BLOCK_ROWS, BLOCK_COLUMNS, _BLOCK_DEPTH = max(WIDTH, 4), 2 * WIDTH, 16
 _SPARSE_SHARE = 0.2  # above this share of nonzeros, a dense product is faster
 
 
@@ -104,13 +104,13 @@ def multiply(
     factor: Value | None = None,
     lower: bool = False,
 ) -> None:
-    """target = onto + factor left right. With `lower`, what is above the diagonal is undefined."""
+    """target = onto + factor left right. With `lower`, blocks above the diagonal are skipped."""
     code, depth = target.address.code, left.columns
     chunk = -(-depth // -(-depth // _BLOCK_DEPTH))
     if chunk < depth and onto is not target:
         combine(target, *([onto] if onto else []))
         onto = target
-    for j, columns in _blocks(code, padded(target.columns), _BLOCK_COLUMNS):
+    for j, columns in _blocks(code, padded(target.columns), BLOCK_COLUMNS):
         for i, rows in _blocks(code, target.rows, _BLOCK_ROWS):
             needed = code.constant(0) + j < code.constant(rows) + i if lower else None
             for _ in _only_if(code, needed):
@@ -173,12 +173,16 @@ class Sparse:
     """`count` values, and a (row, column) pair of integers for each."""
 
     values: Value
-    places: Value
+    places: Value | tuple[tuple[int, int], ...]
     count: int
     dense: Matrix  # room for the whole matrix, which is zero outside those places
 
-    def _entries(self) -> Iterator[tuple[Value, Value, Value]]:
+    def _entries(self) -> Iterator[tuple[Index, Index, Value]]:
         code = self.values.code
+        if isinstance(self.places, tuple):
+            for i, known in enumerate(self.places):
+                yield *known, self.values.offset(i).load(REAL)
+            return
         with code.loop(code.constant(self.count)) as k:
             place = self.places.offset(k * 2)
             row, column = place.load(INTEGER), place.offset(1).load(INTEGER)

@@ -41,7 +41,7 @@ def solve_discrete(problem: Problem, request: Request) -> Result:
     found = solve_afresh(
         discrete, problem, bench.guess, request.warm, bench.minimiser, request.allowed
     )
-    plan, scheme = discrete.plan(), discrete.scheme
+    plan, scheme = discrete.plan(gains=False), discrete.scheme
     idle.append(bench)
     is_approximate = discrete.plant.is_noisy and not is_linear_quadratic(problem)
     return Result(
@@ -63,8 +63,7 @@ def _prepared(problem: Problem, idle: list[_Bench], steps: int, integrator: str)
     except IndexError:
         times = mesh.even(problem, steps)
         discrete = Discrete(problem, Scheme(integrator, ends=1), times)
-        one_step = is_linear_quadratic(problem) and not discrete.plant.is_noisy
-        minimiser = partial(minimise, goal=Goal(_PRECISION, one_step=one_step))
+        minimiser = partial(minimise, goal=Goal(_PRECISION, hasty=True))
         return _Bench(discrete, guessed(problem, times), minimiser, start)
     if bench.start != start:
         if bench.start[0] != problem.start_time:

@@ -191,6 +191,8 @@ class Refiner:
         if not is_met and is_linear_quadratic(self.problem) and _diverges(costs):
             reason = "the value grows without limit as the steps shrink; the problem is unbounded"
             raise Unsolved(reason, "unbounded")
+        if not is_met and is_lost:
+            raise Unsolved("the iteration does not converge on shorter steps")
         if not is_met and not error < abs(value) / 4:
             raise Unsolved("the value does not settle as the steps shrink; it may be unbounded")
         place = places[-1] + (places[-1] - places[-2]) / (2**self.order - 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -103,7 +104,7 @@ def escape(discrete: Discrete, found: Descent, guess: Plan, minimiser: Minimiser
     """Restarts nearby from a saddle, or where some control has not left its guess."""
     random = None
     for _ in range(_ESCAPES):
-        if found.is_minimum and (discrete.controls != guess.controls).any(axis=0).all():
+        if found.is_minimum and _all_moved(discrete.controls, guess.controls):
             break
         random = random or np.random.default_rng(0)
         best, plan, before = found, discrete.plan(), found.cost
@@ -121,6 +122,12 @@ def escape(discrete: Discrete, found: Descent, guess: Plan, minimiser: Minimiser
         if found.cost > before - 1e-6 * found.size:
             break
     return found
+
+
+def _all_moved(controls: Array, guess: Array) -> bool:
+    # The first step nearly always tells, and lists compare faster than arrays.
+    at_once = all(map(operator.ne, controls[0].tolist(), guess[0].tolist()))
+    return at_once or bool((controls != guess).any(axis=0).all())
 
 
 def _directions(random: np.random.Generator, times: Array, count: int) -> Iterator[Array]:

@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 from dslc.compiler.native import machine, store
 from dslc.compiler.native.ir import INTEGER, POINTER, REAL, Module, Value
 from dslc.solvers.ilqg.box import SCRATCH_ROWS, BoxProgramme
-from dslc.solvers.ilqg.matrices import Matrix, combine, each, increase, mirror, multiply, padded
+from dslc.solvers.ilqg.matrices import BLOCK_COLUMNS, Matrix, combine, each, increase, mirror, multiply, padded
 from dslc.solvers.ilqg.matrices import Sparse as SparseMatrix
 from dslc.solvers.ilqg.scheme import Scheme, Step
 
@@ -49,6 +49,7 @@ class Tally(IntEnum):
 class Nonzeros:
     count: int
     constant: bool  # the same at every point, and so stored once
+    places: tuple[tuple[int, int], ...]  # written into the code if few; otherwise empty
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,8 @@ class _StepWriter:
         nonzeros, values = dict(self.layout.fields)[name], self._array(f"{name} values")
         if not nonzeros.constant:
             values = values.offset((self.index * points + point) * nonzeros.count)
-        return SparseMatrix(values, self._array(f"{name} places"), nonzeros.count, self._room(name))
+        places = nonzeros.places or self._array(f"{name} places")
+        return SparseMatrix(values, places, nonzeros.count, self._room(name))
 
     def _differentiate_step(self) -> None:
         """F, by the chain rule through the Runge-Kutta stages. Its rows for u stay [0 I]."""
@@ -195,6 +197,10 @@ class _StepWriter:
         """Q and q, without the noise."""
         n, z, ends = self.n, self.n + self.m, self.scheme.ends
         transition, half, model = self._room("transition"), self._room("half"), self._room("model")
+        slope, curvature = model.part(0, 1), model.part(1, z)
+        combine(model)
+        self._field("gradient", 0, ends).add_to(slope, self._scheduled(Step.WEIGHT))
+        self._field("curvature", 0, ends).add_to(curvature, self._scheduled(Step.WEIGHT))
         multiply(half.part(0, 1 + n), self.next_value, transition)
         if ends == 2:
             weight = self._scheduled(Step.END_WEIGHT)
@@ -202,11 +208,8 @@ class _StepWriter:
             self._field("gradient", 1, ends).add_product(half.part(0, 1), transition, weight)
             self._field("curvature", 1, ends).add_product(half.part(1, z), transition, weight)
         reach = z if ends == 2 else n
-        combine(model.part(0, 1), half)
-        multiply(model.part(1, z), transition.part(0, reach).T, half.part(1, reach), lower=True)
-        weight = self._scheduled(Step.WEIGHT)
-        self._field("gradient", 0, ends).add_to(model, weight)
-        self._field("curvature", 0, ends).add_to(model.part(1, z), weight)
+        combine(slope, slope, half)
+        multiply(curvature, transition.part(0, reach).T, half.part(1, reach), curvature, lower=True)
         if self.layout.varying_noises or self.layout.cautious:
             self._field("noise").expand()
             self._field("noise_slope").expand()
@@ -246,7 +249,8 @@ class _StepWriter:
             failed=self._tally(Tally.FAILED),
         )
         limits = Matrix(self._array("limits"), m, 4, 1, m)
-        mirror(model.part(1 + n, m, n))
+        if n + m > BLOCK_COLUMNS:
+            mirror(model.part(1 + n, m, n))
         self._damp(box, limits)
         if self.layout.bounded:
             first = self.index * (self.scheme.points * (1 + n + m)) + (1 + n)
