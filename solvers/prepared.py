@@ -10,13 +10,14 @@ import numpy as np
 
 from dslc.compiler.problem import Problem, normalise
 from dslc.compiler.reduction import Reduction, reduce
-from dslc.compiler.soundness import check_start, check_structure, start_bounds
+from dslc.compiler.soundness import check_start, check_structure
 from dslc.compiler.undefined import point
 from dslc.compiler.utility import final_discount
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient
 from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.model import Model
+from dslc.solvers.cost_scale import cost_scale
 from dslc.solvers.interface import Result
 from dslc.solvers.policy import Feedback, Policy
 
@@ -130,22 +131,3 @@ def reduced_policy(reduction: Reduction, policy: Policy) -> Policy:
     return Policy({mode: Feedback(control) for mode, control in controls.items()}, policy.mesh)
 
 
-def cost_scale(problem: Problem) -> float:
-    """The smallest typical payment, so that one stiff penalty cannot excuse a large error."""
-    length = problem.end - problem.start_time
-    if math.isinf(length):
-        length = 1 / (abs(float(problem.discount)) or 1)
-    idle = np.clip(0, *start_bounds(problem))
-    inputs = point(problem, problem.start_time + length / 2, problem.start, idle)
-    drift, noise = map(np.nan_to_num, evaluate([problem.drift, problem.diffusion], inputs))
-    reach = (
-        np.abs(drift[:, 0]) * length + np.sqrt((noise**2).sum(1) * length) + np.abs(problem.start)
-    )
-    random = np.random.default_rng(0)
-    states = problem.start + (reach if reach.any() else 1) * random.uniform(-1, 1, (32, len(reach)))
-    controls = np.clip(random.uniform(-1, 1, (32, len(idle))), *start_bounds(problem))
-    inputs |= {problem.x: states[..., None], problem.u: controls[..., None]}
-    payments = [problem.running * length, problem.terminal, *(stop.cost for stop in problem.stops)]
-    payments += [jump.cost for jump in problem.jumps if jump.size is None]
-    sizes = [np.abs(paid[np.isfinite(paid) & (paid != 0)]) for paid in evaluate(payments, inputs)]
-    return min((float(np.median(size)) for size in sizes if size.size), default=1.0)

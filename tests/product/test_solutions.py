@@ -11,6 +11,8 @@ from helpers import example, model
 
 import dslc
 from dslc.solvers import storage
+from dslc.solvers.cost_scale import cost_scale
+from dslc.solvers.prepared import written_problem
 
 SAVED = sorted((Path(__file__).parent / "saved").glob("*.npz"))
 
@@ -120,3 +122,17 @@ def test_threads_may_solve_one_model_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(value, jobs)) == list(map(value, jobs))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("horizon 1000; discount 1; noise W; dx = u dt + dW; running cost x^2 + u^2", 1.236),
+        ("horizon 1; dx/dt = u; running cost u^2; terminal cost 1e9*x^2", 1),
+        ("horizon 10; dx/dt = u; running cost x^2 + 1e-10*u^2", 1e-5),
+        ("horizon 1; dx/dt = u; running cost 1e-8*abs(x) + u^2", 1e-8),
+    ],
+)
+def test_the_default_absolute_tolerance_never_outweighs_the_relative_one(text, value):
+    scale = cost_scale(written_problem(model("state x = 1; control u;" + text)))
+    assert 0 < 1e-6 * scale < 1e-4 * value
