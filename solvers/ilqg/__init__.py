@@ -23,6 +23,8 @@ from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.scheme import INTEGRATORS
 from dslc.solvers.interface import Option, Request, Result, Solver
 
+_MOST_NUMBERS = 2**27  # in each of a few arrays
+
 
 def _refusal(problem: Problem) -> str | None:
     return None if problem.u.size else "the model has no control to optimise"
@@ -37,9 +39,12 @@ def _method(is_discrete: bool) -> Callable[[Problem, Request], Result]:
 
 
 def _run(problem: Problem, request: Request) -> Result:
+    steps = request.options.get("steps")
+    if steps and steps * (problem.x.size + problem.u.size + 4) ** 2 > _MOST_NUMBERS:
+        raise ModelError(f"{steps:,} steps of this model need too much memory", hint="use fewer")
     try:
         with np.errstate(all="ignore"):
-            return _method("steps" in request.options and not request.check)(problem, request)
+            return _method(steps is not None and not request.check)(problem, request)
     except Unsolved as failure:
         if failure.ending == "unbounded" and why_not_riccati(problem) is None:
             raise ModelError(str(failure), problem.model.lines.get("running")) from None

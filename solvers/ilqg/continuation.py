@@ -39,7 +39,7 @@ def minimise(discrete: Discrete, goal: Goal, bias: float = 1e-6, widest: float =
         found = _descend_inside(discrete, replace(goal, precision=goal.precision + 1e-5 * share))
         iterations += found.iterations
         discrete.widths[:] = 0.0
-        change = discrete.roll(0.0) - float(discrete.step_costs().sum() + discrete.final_cost)
+        change = discrete.roll(0.0) - discrete.cost
         is_sharp = share < _NOISY_WIDTH and abs(change) <= bias * found.size + goal.floor
         if is_sharp or found.ending in ("undefined", "unbounded"):
             break

@@ -88,8 +88,8 @@ def _simulated(problem: Problem, request: Request, result: Result, replaces: boo
         value = found.value
         if not request.allowed(value) < found.error <= tolerance:
             break
-    result = replace(result, details={**result.details, "paths": found.paths})
+    counted = replace(result, details={**result.details, "paths": found.paths})
     if replaces:
-        changes = {"notes": (_SIMULATED,), "region": found.region}
-        return replace(result, value=value, error=found.error, **changes)
-    return replace(result, error=max(result.error, abs(value - result.value) + found.error))
+        notes = (_SIMULATED,)
+        return replace(counted, value=value, error=found.error, notes=notes, region=found.region)
+    return replace(counted, error=max(result.error, abs(value - result.value) + found.error))

@@ -1,8 +1,8 @@
 """Iterates one discrete problem to a stationary point.
 
 Each round sweeps backwards and searches along the step. The merit is the nominal cost plus the
-noise's premium, with the value model frozen. The model starts convex, and becomes Newton's once long
-steps succeed, and damping rises when the model is not convex or a step must be cut short.
+noise's premium, with the value model frozen. The model starts convex, and moves towards Newton's
+while long steps succeed. Damping rises when a step must be cut short, or no model is convex.
 """
 
 from __future__ import annotations
@@ -54,7 +54,9 @@ class _Search:
     def __init__(self, discrete: Discrete, goal: Goal) -> None:
         self.discrete, self.goal, self.noisy = discrete, goal, discrete.plant.is_noisy
         # With noise each model has its own fixed point, so there are only two.
-        self.shares = (1.0,) if discrete.plant.is_quadratic else (0.0, 1.0) if self.noisy else _SHARES
+        self.shares = (
+            (1.0,) if discrete.plant.is_quadratic else (0.0, 1.0) if self.noisy else _SHARES
+        )
         self.rung, self.leap, self.damping = 0, len(self.shares), 0.0
         self.gap, self.earlier_gap, self.premium = math.inf, 0.0, 0.0
         self.doubted = math.inf  # the cost at which settling was last put to the test
@@ -114,6 +116,7 @@ class _Search:
         top = len(self.shares) - 1
         if (self.rung == top and not self.damping) or self.doubted - self.cost <= self.enough:
             return True
+        self._accept(self.discrete.roll(0.0))  # for its costates
         self.rung, self.damping, self.doubted = top, 0.0, self.cost
         return self._sweep() and self._is_settled()
 

@@ -7,6 +7,7 @@ A trial path follows v = controls + stride d + gains (x - states), and `accept` 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -68,9 +69,9 @@ class Discrete:
         self._bind_backward(Feature.RISK in features(problem))
 
     def _new_path(self) -> tuple[Array, Array, Array]:
-        """One block of memory, and in it the states with their totals, and the points."""
+        """One block of memory, and in it the states with totals and costates, and the points."""
         n, m, steps = self.plant.x.size, self.plant.v.size, self.steps
-        split = (steps + 1) * (n + TOTALS)
+        split = (steps + 1) * (n + TOTALS + n)
         memory = np.zeros(split + steps * self.scheme.points * (1 + n + m))
         points = memory[split:].reshape(steps, self.scheme.points, -1)
         return memory, memory[:split].reshape(steps + 1, -1), points
@@ -90,14 +91,13 @@ class Discrete:
 
     def _bind_forward(self) -> None:
         plant, steps, settings, table = self.plant, self.steps, self._settings, self._table
-        path, gains = self._trial_path, self._gains.reshape(steps, -1)
-        self._advance = kernels.forward_step(plant, self.scheme).bind(
-            (steps,),
-            [path[:-1], self._points[:, 0], gains, self._schedule, settings],
-            [path[1:], self._trial_points.reshape(steps, -1)],
-            table,
-        )
-        inputs = [path[-1], self._ending, settings]
+        carried = self._trial_path[:, : plant.x.size + TOTALS]
+        gains, values = self._gains.reshape(steps, -1), self._values[1:].reshape(steps, -1)
+        nominal = [self._points[:, 0], gains, self._schedule, self.states[1:], values]
+        outputs = [self._trial_path[1:], self._trial_points.reshape(steps, -1)]
+        step = kernels.forward_step(plant, self.scheme)
+        self._advance = step.bind((steps,), [carried[:-1], *nominal, settings], outputs, table)
+        inputs = [carried[-1], self._ending, settings]
         self._finish = kernels.final_cost(plant).bind((), inputs, [self._totals], table)
 
     def _bind_backward(self, cautious: bool) -> None:
@@ -144,7 +144,7 @@ class Discrete:
         values = np.zeros((steps, count, field.nonzeros.count))
         _, costates, growths, _ = field.kernel.input_sizes  # only the curvature reads these
         growth = self._schedule[:steps, Step.GROWTH : Step.GROWTH + growths]
-        costate = self.slopes[1 : steps + 1, :costates]
+        costate = self._path[1 : steps + 1, self._path.shape[1] - costates :]
         inputs = [points.swapaxes(0, 1), costate, growth, self._settings]
         call = field.kernel.bind((count, steps), inputs, [values.swapaxes(0, 1)], self._table)
         return call, values
@@ -205,13 +205,17 @@ class Discrete:
 
     def accept(self) -> None:
         self._nominal[:] = self._trial
-        self.final_cost = self._total[0] - self._path[-1, -TOTALS]
+        self.cost: float = self._total[0]
+
+    @property
+    def final_cost(self) -> float:
+        return self.cost - float(self._path[-1, self.plant.x.size])
 
     def step_costs(self) -> Array:
-        return np.diff(self._path[:, -TOTALS])
+        return np.diff(self._path[:, self.plant.x.size])
 
     def differentiate(self, newton: float) -> None:
-        """Along the nominal path, with this share of the true curvature at the last costates."""
+        """Along the nominal path, with this share of the true curvature at its costates."""
         self._setting[NEWTON] = newton
         for call in self._derivatives:
             call()
@@ -222,10 +226,9 @@ class Discrete:
         tally[Tally.SLOPE] = tally[Tally.CURVATURE] = tally[Tally.FAILED] = 0.0
         tally[Tally.DAMPING] = damping
         self._sweep()
-        if not tally[Tally.FAILED] and abs(tally[Tally.SLOPE] + tally[Tally.CURVATURE]) < np.inf:
-            return True
-        np.nan_to_num(self.slopes, copy=False, posinf=0.0, neginf=0.0)
-        return False
+        return not tally[Tally.FAILED] and math.isfinite(
+            tally[Tally.SLOPE] + tally[Tally.CURVATURE]
+        )
 
     def speeds(self) -> Array:
         """Roughly the rate of the fastest mode of the drift, at the start of each step."""
@@ -260,7 +263,7 @@ class Discrete:
         rates = np.einsum("...ij,...ij->...", noise @ noise.mT, curvatures)
         if caution := self._tally[Tally.CAUTION]:
             if trial:
-                shift = self._trial_path[1:, :-TOTALS] - self.states[1:]
+                shift = self._trial_path[1:, : self.plant.x.size] - self.states[1:]
                 slopes = slopes + np.einsum("kij,kj->ki", curvatures, shift)
             rates = rates + caution * ((slopes[:, None] @ noise) ** 2).sum((1, 2))
         premiums: Array = rates * self._schedule[:, Step.LENGTH] / 2

@@ -48,7 +48,8 @@ def start_control(problem: Problem, place: Array) -> Array:
         return place
     inputs = {TIME: nodes.as_matrix(problem.start_time), plant.x: problem.start[:, None]}
     origin, unit = evaluate([plant.origin, plant.unit], inputs)
-    return (origin + unit * place[:, None]).ravel()
+    control: Array = (origin + unit * place[:, None]).ravel()
+    return control
 
 
 def sharpened(fine: Level, coarse: Level, order: int) -> Level:

@@ -1,8 +1,8 @@
 """The model's part of iLQG as native kernels: one step forwards, and derivatives along a path.
 
-A point is (t, x, v). Every kernel ends with the same input, `settings`: the stride along the
-search direction, the share of Newton's curvature, the widths of the kinks,
-the bounds, and the program's constants. CasADi is imported only when a kernel is not cached.
+A point is (t, x, v). Every kernel ends with the same input, `settings`: the stride along the search
+direction, the share of Newton's curvature, the widths of the kinks, the bounds, and the program's
+constants. CasADi is imported only when a kernel is not cached.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from dslc.solvers.ilqg.scheme import Scheme, Step
 from dslc.solvers.ilqg.sweep import Nonzeros
 
 STRIDE, NEWTON, WIDTHS = 0, 1, 2  # where these start in `settings`
-_FEW_NONZEROS = 24
+_FEW_NONZEROS, _FEW_STATES = 24, 16
 TOTALS = 2  # a path carries its cost so far, and the sum of the sizes of its terms, after x
 
 
@@ -47,12 +47,15 @@ def settings(plant: Plant) -> Array:
 def field(plant: Plant, name: str) -> Field:
     kernel = _kernel(plant, name, lambda m: m.field(name), ["varying"] * 3 + ["shared"])
     places = np.array(kernel.metadata["places"], dtype=np.int64).reshape(2, -1).T.copy()
-    known = tuple(map(tuple, places.tolist())) if len(places) <= _FEW_NONZEROS else ()
+    known = tuple((i, j) for i, j in places.tolist()) if len(places) <= _FEW_NONZEROS else ()
     return Field(kernel, Nonzeros(len(places), kernel.metadata["constant"], known), places)
 
 
 def forward_step(plant: Plant, scheme: Scheme) -> Kernel:
-    """(x and totals, nominal point, gains, schedule row, settings) -> next x and totals, points."""
+    """From x and the totals, to the next x, totals and costate, and the points on the way.
+
+    It also reads the nominal point, the gains, the schedule, and the next nominal x and its value.
+    """
     bounded = np.isfinite([plant.lower, plant.upper]).tolist()
     return _kernel(plant, f"step {scheme} {bounded} {padded(1)}", lambda m: m.step(scheme))
 
@@ -130,7 +133,9 @@ class _Model:
 
     def field(self, name: str) -> tuple[Any, dict[str, Any]]:
         ca, n = self.ca, self.n
-        inputs = point, costate, growth = self._symbols(1 + n + self.m, *(n, 1) if name == "curvature" else (0, 0))
+        inputs = point, costate, growth = self._symbols(
+            1 + n + self.m, *(n, 1) if name == "curvature" else (0, 0)
+        )
         z, varying = point[1:], self.plant.varying_noises
         drift, running, _, noise = self._at(point[0], z[:n], z[n:])
         build = {
@@ -141,7 +146,9 @@ class _Model:
             "noise_slope": lambda: self._jacobian(noise[:, :varying], z),
         }
         matrix = ca.sparsify(build[name]())
-        constant = not ca.depends_on(matrix, ca.vertcat(*inputs, self.settings[:WIDTHS], self.widths))
+        constant = not ca.depends_on(
+            matrix, ca.vertcat(*inputs, self.settings[:WIDTHS], self.widths)
+        )
         if not constant and name != "noise":
             matrix = self._finite(matrix, n if name in ("slope", "gradient") else math.inf)
         values = ca.sparsity_cast(matrix, ca.Sparsity.dense(matrix.nnz(), 1))
@@ -150,8 +157,8 @@ class _Model:
 
     def step(self, scheme: Scheme) -> Any:
         ca, n, m, pitch = self.ca, self.n, self.m, padded(max(self.n, self.m))
-        inputs = self._symbols(n + TOTALS, 1 + n + m, (1 + m) * pitch, len(Step))
-        carried, nominal, gains, row = inputs
+        sizes = n + TOTALS, 1 + n + m, (1 + m) * pitch, len(Step), n, (1 + n) * padded(n)
+        inputs = carried, nominal, gains, row, aim, value = self._symbols(*sizes)
         x, gains = carried[:n], ca.reshape(gains, pitch, 1 + m)
         planned = nominal[1 + n :] + self.settings[STRIDE] * gains[:m, 0]
         v = self._clipped(planned - gains[:n, 1:].T @ (x - nominal[1 : 1 + n]))
@@ -167,7 +174,13 @@ class _Model:
             costs.append(row[Step.END_WEIGHT] * self._at(end, following, v)[1])
             points += [end, following, v]
         totals = carried[n:] + sum(ca.vertcat(cost, ca.fabs(cost)) for cost in costs)
-        return self._compiled(inputs, ca.vertcat(following, totals), ca.vertcat(*points))
+        costate = self._costate(value, following - aim)
+        return self._compiled(inputs, ca.vertcat(following, totals, costate), ca.vertcat(*points))
+
+    def _costate(self, value: Any, offset: Any) -> Any:
+        """The value's slope at the new state; at the old one where the product would be slow."""
+        model = self.ca.reshape(value, padded(self.n), 1 + self.n)[: self.n, :]
+        return model[:, 0] + (model[:, 1:] @ offset if self.n <= _FEW_STATES else 0)
 
     def _clipped(self, v: Any) -> Any:
         for i in np.flatnonzero(np.isfinite(self.plant.lower)).tolist():

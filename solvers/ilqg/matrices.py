@@ -146,7 +146,7 @@ def _multiply_block(
                 sums[i, j] = _accumulated(sums.get((i, j)), vector, entry)
     spread = factor and factor.splat(WIDTH)
     for (i, j), total in sums.items():
-        target.at(i, j).store(_accumulated(onto and onto.get(i, j, WIDTH), total, spread))
+        target.at(i, j).store(_accumulated(onto.get(i, j, WIDTH) if onto else None, total, spread))
 
 
 def mirror(square: Matrix) -> None:

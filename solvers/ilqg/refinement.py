@@ -179,7 +179,9 @@ class Refiner:
             error += 2 * level.descent.gap + _ROUNDING * level.descent.size
             if not is_linear_quadratic(self.problem):
                 # A switch or a kink can sit so that two meshes agree by chance.
-                error = max(error, min(self.request.allowed(value) / 10, _LEAST_BAR * level.descent.size))
+                error = max(
+                    error, min(self.request.allowed(value) / 10, _LEAST_BAR * level.descent.size)
+                )
             is_met = error <= self.request.allowed(value)
             spare -= is_met
             is_spent = 2 * len(level.step_costs) > self.most_steps + 2 or len(costs) > most_halvings

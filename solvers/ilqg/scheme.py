@@ -50,7 +50,8 @@ class Step(IntEnum):
 
 
 def discount_factors(times: Array, rate: float) -> Array:
-    return np.exp(np.clip(-rate * (times - times[0]), _FAINTEST, -_FAINTEST))
+    factors: Array = np.exp(np.clip(-rate * (times - times[0]), _FAINTEST, -_FAINTEST))
+    return factors
 
 
 def schedule(times: Array, scheme: Scheme, discount: float, linear: bool) -> Array:

@@ -82,7 +82,7 @@ def _steadied(discrete: Discrete, plan: Plan) -> bool:
 
 
 def _moved_inside(plant: Plant, guess: Plan, sign: int) -> Iterator[Plan]:
-    """The guess, ever further from its bounds and pushed to one side, until the model has a value."""
+    """The guess, ever further from its bounds and pushed to one side."""
     for size in _MAGNITUDES:
         inset = np.minimum(size, (plant.upper - plant.lower) / 2)
         pushed = np.nan_to_num(guess.controls) + sign * size

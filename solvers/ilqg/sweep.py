@@ -27,7 +27,16 @@ from numpy.typing import NDArray
 from dslc.compiler.native import machine, store
 from dslc.compiler.native.ir import INTEGER, POINTER, REAL, Module, Value
 from dslc.solvers.ilqg.box import SCRATCH_ROWS, BoxProgramme
-from dslc.solvers.ilqg.matrices import BLOCK_COLUMNS, Matrix, combine, each, increase, mirror, multiply, padded
+from dslc.solvers.ilqg.matrices import (
+    BLOCK_COLUMNS,
+    Matrix,
+    combine,
+    each,
+    increase,
+    mirror,
+    multiply,
+    padded,
+)
 from dslc.solvers.ilqg.matrices import Sparse as SparseMatrix
 from dslc.solvers.ilqg.scheme import Scheme, Step
 
@@ -284,4 +293,6 @@ class _StepWriter:
         damping = self._tally(Tally.DAMPING).load(REAL)
         with self.code.when(damping > 0):
             for i in each(self.code, self.n):
-                increase(curvature.at(i, i), -curvature.get(i, i).at_most(0.0) * damping.at_most(1.0))
+                increase(
+                    curvature.at(i, i), -curvature.get(i, i).at_most(0.0) * damping.at_most(1.0)
+                )
