@@ -41,9 +41,15 @@ def lower(
 def parts(variable: Node) -> Iterator[tuple[Node, slice]]:
     """The symbols in a stack of them, such as a problem's whole state, each with its rows."""
     first = 0
-    for part in variable.args if variable.op == "stack" else [variable] * bool(variable.size):
+    for part in _symbols_in(variable):
         yield part, slice(first, first + part.shape[0])
         first += part.shape[0]
+
+
+def _symbols_in(variable: Node) -> list[Node]:
+    if variable.op == "stack":
+        return [symbol for block in variable.args for symbol in _symbols_in(block)]
+    return [variable] if variable.size else []
 
 
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Operand]) -> list[Node]:

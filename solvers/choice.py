@@ -46,6 +46,16 @@ def required(name: str, problem: Problem) -> Solver:
     return solver
 
 
+def require_device(solver: Solver, device: str) -> None:
+    if device == "cpu":
+        return
+    if not solver.uses_devices:
+        raise ModelError(f"`{solver.name}` runs on the cpu only", hint="leave out the device")
+    from dslc.compiler.to_torch import check_device
+
+    check_device(device)
+
+
 def preferred(problem: Problem) -> Iterator[tuple[Solver, str]]:
     """The solvers that apply, the most reliable first, each with the reason to take it."""
     order = {"oracle": "the model has an exact solution"}

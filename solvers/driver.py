@@ -75,8 +75,7 @@ class _Run:
 
     def by(self, solver: Solver, reason: str) -> Solution:
         options = choice.checked_options(solver.name, solver.options, self._options(solver.name))
-        if self.job.device != "cpu" and not solver.uses_devices:
-            raise ModelError(f"`{solver.name}` runs on the cpu only", hint="leave out --device")
+        choice.require_device(solver, self.job.device)
         # First, so that an unbounded problem is refused whichever solver was asked for.
         reference = self._oracle() if self.job.check and solver.name != "oracle" else None
         began = time.perf_counter()

@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from dslc.api import check, derive, load, load_solution, parse, simulate, solve
     from dslc.dsl.errors import ModelError
     from dslc.dsl.model import Model
+    from dslc.solvers.agent import Agent
     from dslc.solvers.solution import RegionWarning, Solution
 
 __all__ = [
+    "Agent",
     "Model",
     "ModelError",
     "RegionWarning",
@@ -32,6 +34,7 @@ __all__ = [
 
 # Imported on first use, so that `dslc --help` does not wait for SymPy.
 _HOMES = {
+    "Agent": "dslc.solvers.agent",
     "Model": "dslc.dsl.model",
     "ModelError": "dslc.dsl.errors",
     "RegionWarning": "dslc.solvers.solution",
