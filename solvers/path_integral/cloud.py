@@ -112,7 +112,7 @@ def grow(
     parents: Sequence[Cloud] = (),
 ) -> Cloud:
     """In a failed mode, a path follows one of the `parents` until a time of its own."""
-    steps, explorers = len(walker.mesh) - 1, paths // EXPLORERS
+    steps, explorers = len(walker.mesh) - 1, -(-paths // EXPLORERS)
     fresh = terrain.anywhere(min(explorers * (LIVES + 1), 4 * POOL), random)
     first = terrain.near(np.repeat(start[:, None], paths, 1), random)
     first[:, ::EXPLORERS] = fresh[:, random.integers(fresh.shape[1], size=explorers)]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,9 +25,10 @@ from dslc.solvers.path_integral.cloud import Cloud, new_seed, weights
 from dslc.solvers.path_integral.smoothing import Smoother
 from dslc.solvers.path_integral.stage import Stage, rows
 from dslc.solvers.path_integral.steps import Dynamics, held_control
-from dslc.solvers.path_integral.strategy import fitted_values, settle
+from dslc.solvers.path_integral.strategy import fitted_values, has_decisions, settle
 from dslc.solvers.simulation.symbols import ARRIVAL, is_finite
 
+FORGETTING = 10.0  # times in the whole run
 FRAME_PATHS = 2048
 CHUNK_DOUBLES = 2**18  # of features at a time, which stay in the cache
 
@@ -52,20 +54,21 @@ class Backward:
         self.scalars = Stage([basis.scalars], [x])
         self.design = Stage([where(sound, weight * row, 0)], [x, total, weight], self.fits[-1:])
         self.misses = Stage([where(is_finite(missed), missed, 0)], [x, total], self.fits)
-        self.targets = self._targets()
 
-    def _targets(self) -> Stage:
+    @cached_property
+    def targets(self) -> Stage:
         dynamics, problem, missed = self.dynamics, self.dynamics.problem, nodes.symbol("missed")
         control, stiffness = held_control(problem, self.later[problem.mode], self.slope)
         backup = dynamics.backup(self.later, control)
         outputs = [backup.target + backup.carried * missed, stiffness]
         return Stage(outputs, [problem.x, missed], self.fits, dynamics.normals, dynamics.uniforms)
 
-    def totals(
-        self, row: Array, states: Array, missed: Array, fits: Sequence[Array], seed: int, k: int
-    ) -> Sequence[Array]:
-        """Y and the rate of the feedback, on each path."""
-        return self.targets(row, [states, missed], fits, (seed, 0, k))
+    def totals(self, mesh: Array, seed: int) -> Callable[..., Sequence[Array]]:
+        """From a step, its states, r+ and the next fits, to Y and the rate of the feedback."""
+        table = self.targets.timetable(mesh)
+        return lambda k, states, missed, fits: self.targets(
+            table[k], [states, missed], fits, (seed, 0, k)
+        )
 
     def fitted(
         self, row: Array, states: Array, totals: Array, weight: Array, smoother: Smoother
@@ -85,6 +88,12 @@ class Backward:
         fit[basis.frame_size :] = smoother.coefficients(np.nan_to_num(gram), paths)
         fit[basis.frame_size] += centre
         return np.nan_to_num(fit, posinf=0, neginf=0)
+
+
+def _memory(problem: Problem, mesh: Array) -> Array:
+    """The share of r+ that each step keeps. Errors pile up only through a decision; r+ is noisy."""
+    span = mesh[-1] - mesh[0]
+    return np.exp(-np.diff(mesh) / span * (0 if has_decisions(problem) else FORGETTING))
 
 
 def _has_left(problem: Problem) -> Node:
@@ -110,14 +119,13 @@ def sweep(
     steps, paths, seed = len(mesh) - 1, cloud.states.shape[-1], new_seed(random)
     table = np.tile(backward.basis.terminal_fit(), (steps + 1, 1))
     tables = [*(solved[mode] for mode in backward.modes[:-1]), table]
-    ahead, design, misses = (
-        stage.timetable(mesh) for stage in (backward.targets, backward.design, backward.misses)
-    )
+    design, misses = backward.design.timetable(mesh), backward.misses.timetable(mesh)
+    totals_at, memory = backward.totals(mesh, seed), _memory(backward.dynamics.problem, mesh)
     missed, weight, stiffness = np.zeros((1, paths)), weights(paths), 0.0
     smoother = Smoother(backward.basis.fine_groups)
     for k in reversed(range(steps)):
         states, later = cloud.states[k], [t[k + 1] for t in tables]
-        totals, rates = backward.totals(ahead[k], states, missed * cloud.links[k], later, seed, k)
+        totals, rates = totals_at(k, states, memory[k] * missed * cloud.links[k], later)
         table[k] = backward.fitted(design[k], states, totals, weight, smoother)
         (missed,) = backward.misses(misses[k], [states, totals], [t[k] for t in tables])
         if k == steps - 1:

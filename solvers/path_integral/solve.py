@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,27 +14,57 @@ from dslc.compiler import cole_hopf
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.evaluate import evaluate
-from dslc.solvers.interface import Request, Result
+from dslc.solvers.interface import CONFIDENCE, Request, Result
+from dslc.solvers.path_integral import single_pass
 from dslc.solvers.path_integral.strategy import has_decisions
 from dslc.solvers.path_integral.tilted import tilted
 from dslc.solvers.path_integral.training import Trained, Trainer, at_start
 from dslc.solvers.policy import Policy
+from dslc.solvers.simulation import simulate
 from dslc.solvers.simulation.refine import Finding, Goal, converge
 
 COLE_HOPF, FEYNMAN_KAC, BSDE = "Cole-Hopf", "Feynman-Kac", "regression BSDE"
 WORK = 25.0  # roughly core-seconds, for the fresh paths
 AIM = 0.75  # of the allowed error
 FEWEST_EFFECTIVE = 100
+MOST_UNSEEN = 0.25  # of the weight; past it, the scouts cannot say how wrong the value is
 
 
 def solve(problem: Problem, request: Request) -> Result:
-    began = time.perf_counter()
-    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
-        trained = Trainer(problem, request).run()
-        if not request.check and "steps" in request.options:
-            return unchecked(trained, BSDE)
-        work = WORK if request.budget is None else request.budget - (time.perf_counter() - began)
-        return _valued(problem, request, trained, max(min(work, WORK), 0.2))
+    options = request.options
+    is_fixed = not request.check and "steps" in options
+    with np.errstate(all="ignore"):
+        if is_fixed and "paths" in options and single_pass.applies(problem):
+            return single_pass.run(problem, request)
+        return _solved(problem, request, is_fixed)
+
+
+def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
+    began, method = time.perf_counter(), method_for(problem)
+    passive = cole_hopf.transform(problem).passive if method == COLE_HOPF else None
+    fitting = dict(request.options)
+    # Where the value is an expectation, the paths that were asked for go to it, and none is stored.
+    paths = None if method == BSDE else fitting.pop("paths", None)
+    with threadpool_limits(1, "blas"):
+        trainer = Trainer(problem, replace(request, options=fitting), passive)
+        trained = trainer.run()
+    result = unchecked(trained, method)
+    if result.status == "failed" or (is_fixed and method == BSDE):
+        return result
+    sampled, policy = tilted(passive, trained.policy) if passive else (problem, trained.policy)
+    if is_fixed:
+        return _by_fixed_steps(result, sampled, policy, request)
+    work = WORK if request.budget is None else request.budget - (time.perf_counter() - began)
+    goal = Goal(None, max(min(work, WORK), 0.2), request.seed, request.progress, True, paths)
+    found = _on_fresh_paths(sampled, policy, goal, request.allowed, trained.value)
+    if found.fault:
+        return failure(method, found.fault)
+    result = _with_value(result, found, _notes(problem, trained.policy, method))
+    return _with_unseen_weight(result, trainer, trained, found.paths) if passive else result
+
+
+def failure(method: str, reason: str) -> Result:
+    return Result("failed", None, None, None, None, method, notes=(reason,))
 
 
 def method_for(problem: Problem) -> str:
@@ -52,7 +82,7 @@ def unchecked(trained: Trained, method: str) -> Result:
         reason = (
             "The fit has no value at the start: the model is undefined or overflows along paths."
         )
-        return Result("failed", None, None, None, None, method, notes=(reason,))
+        return failure(method, reason)
     level = trained.level
     details = {"steps": level.steps, "paths": level.paths, "features": trained.features}
     return Result(
@@ -67,53 +97,64 @@ def unchecked(trained: Trained, method: str) -> Result:
     )
 
 
-def _valued(problem: Problem, request: Request, trained: Trained, work: float) -> Result:
-    method = method_for(problem)
-    result = unchecked(trained, method)
-    if result.status == "failed":
-        return result
-    sampled, policy = problem, trained.policy
-    if method == COLE_HOPF:
-        sampled, policy = tilted(cole_hopf.transform(problem).passive, policy)
-    found = _on_fresh_paths(sampled, policy, request, trained.value, work)
+def _by_fixed_steps(result: Result, problem: Problem, policy: Policy, request: Request) -> Result:
+    found = simulate(problem, policy, seed=request.seed, **request.options)
     if found.fault:
-        return Result("failed", None, None, None, None, method, notes=(found.fault,))
-    effective = _effective_size(found)
-    details: dict[str, Any] = {"fresh_paths": found.paths, "fresh_steps": found.course.steps}
+        return failure(result.method, found.fault)
+    spread = float(problem.risk) * (found.certainty_error or 0) / CONFIDENCE
+    details = {**result.details, **_sample(found.paths, found.steps, spread)}
+    value = found.mean if found.certainty_equivalent is None else found.certainty_equivalent
+    return replace(result, value=value, details=details)
+
+
+def _with_value(result: Result, found: Finding, notes: list[str]) -> Result:
+    verdict = found.verdict
+    sample = _sample(found.paths, found.course.steps, found.score.caution * verdict.stderr)
     result = replace(
         result,
-        status="local" if method == BSDE else "converged",
-        value=found.verdict.value,
-        error=found.verdict.error,
-        notes=tuple(_notes(problem, trained.policy, method)),
-        details={**result.details, **details, "effective_sample_size": round(effective)},
+        status="local" if result.method == BSDE else "converged",
+        value=verdict.value,
+        error=verdict.error,
+        notes=tuple(notes),
+        details={**result.details, **sample},
     )
-    if effective < FEWEST_EFFECTIVE:
-        reason = f"Only {effective:.0f} of {found.paths:,} paths carry the weight."
-        return replace(result, status="failed", notes=(reason, *result.notes))
+    if (effective := sample["effective_sample_size"]) < min(FEWEST_EFFECTIVE, found.paths / 2):
+        reason = f"Only {effective} of {found.paths:,} paths carry the weight."
+        return replace(result, status="failed", notes=(reason, *notes))
     return result
 
 
+def _with_unseen_weight(result: Result, trainer: Trainer, trained: Trained, paths: int) -> Result:
+    """Widens the bar by what the scouts find where the fresh paths did not go."""
+    scouts, slope = trainer.scouts, trained.policy.modes[trainer.problem.mode].gradient
+    assert scouts and slope and result.value is not None and result.error is not None
+    mesh = trainer.mesh(trained.level.steps)
+    share, sharpness = scouts.unseen(slope, mesh, result.value, paths), scouts.dynamics.problem.risk
+    if share > MOST_UNSEEN:
+        reason = f"{share:.0%} of the weight lies on paths that the fitted control does not reach."
+        return replace(result, status="failed", error=None, notes=(reason, *result.notes))
+    return replace(result, error=result.error + (share and 2 * share / abs(float(sharpness))))
+
+
 def _on_fresh_paths(
-    problem: Problem, policy: Policy, request: Request, guess: float, work: float
+    problem: Problem, policy: Policy, goal: Goal, allowed: Callable[[float], float], guess: float
 ) -> Finding:
     """Twice, if the first value shows that the guess allowed too much."""
 
     def aiming_at(value: float) -> Finding:
-        goal = Goal(AIM * request.allowed(value), work, request.seed, request.progress, True)
-        return converge(problem, policy, (), goal)
+        return converge(problem, policy, (), replace(goal, tolerance=AIM * allowed(value)))
 
     found = aiming_at(guess)
-    if found.fault or found.verdict.error <= request.allowed(found.verdict.value):
+    if found.fault or found.verdict.error <= allowed(found.verdict.value):
         return found
-    was_met = found.verdict.error <= AIM * request.allowed(guess)
+    was_met = found.verdict.error <= AIM * allowed(guess)
     return aiming_at(found.verdict.value) if was_met else found
 
 
-def _effective_size(found: Finding) -> float:
-    """The number of equally weighted paths that would be as precise."""
-    spread = found.score.caution * found.verdict.stderr
-    return found.paths / (1 + found.paths * spread**2)
+def _sample(paths: int, steps: int, spread: float) -> dict[str, int]:
+    """`spread` is the relative standard error of the mean weight."""
+    effective = round(paths / (1 + paths * spread**2))
+    return {"fresh_paths": paths, "fresh_steps": steps, "effective_sample_size": effective}
 
 
 def _notes(problem: Problem, policy: Policy, method: str) -> list[str]:

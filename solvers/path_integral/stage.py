@@ -10,11 +10,19 @@ from dslc.compiler.native import Call, Role
 from dslc.compiler.program import Program
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
+from dslc.dsl.errors import ModelError
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.simulation.mesh import NUDGE
 from dslc.solvers.simulation.symbols import ARRIVAL, STEP
 
 NO_DRAWS = nodes.zeros(0)
+MOST_STORED = 2**29  # doubles, which is 4 GiB
+
+
+def check_room(doubles: int) -> None:
+    if doubles > MOST_STORED:
+        message = f"these paths need {doubles / 2**27:,.0f} GiB, past the limit of 4 GiB"
+        raise ModelError(message, hint="ask for fewer `paths` or `steps`")
 
 
 def rows(count: int, paths: int) -> Array:

@@ -30,6 +30,7 @@ from dslc.solvers.policy import Feedback, Policy
 from dslc.solvers.simulation.symbols import or_zero
 
 SEARCH_STEPS = 10
+OUTLINE = 32  # steps that show others where the mesh is dense
 DATE_SLACK = 1e-10  # of the last date
 Problems = Mapping[Mode, Problem]  # each after those that it fails into
 
@@ -165,8 +166,13 @@ class Fits:
     def policy(self, problems: Problems, frozen: float = math.inf) -> Policy:
         """Each fit holds until the next. From the time `frozen` on, nothing changes."""
         now = TIME if math.isinf(frozen) else apply("min", TIME, nodes.param("frozen", frozen))
-        times = np.append(self.mesh, 2 * self.mesh[-1])
-        row = nodes.locate(nodes.param("mesh", times), now * (1 + 1e-13))
-        fits = {m: nodes.lookup(nodes.param("fits", rows), row) for m, rows in self.tables.items()}
+        fits = {mode: table_row(self.mesh, now, table) for mode, table in self.tables.items()}
         feedbacks = fitted_values(problems, self.basis, fits, self.box)
-        return Policy(feedbacks, self.mesh if math.isinf(frozen) else None)
+        outline = np.quantile(self.mesh, np.linspace(0, 1, OUTLINE + 1))
+        return Policy(feedbacks, outline if math.isinf(frozen) else None)
+
+
+def table_row(mesh: Array, time: Node, table: Array) -> Node:
+    """The row of the last time of the mesh that has been reached."""
+    knots = nodes.param("mesh", np.append(mesh, 2 * mesh[-1]))
+    return nodes.lookup(nodes.param("fits", table), nodes.locate(knots, time * (1 + 1e-13)))

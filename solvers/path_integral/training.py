@@ -23,6 +23,8 @@ from dslc.solvers.path_integral import cloud
 from dslc.solvers.path_integral.basis import Basis, Richness
 from dslc.solvers.path_integral.coordinates import Coordinates, find_coordinates
 from dslc.solvers.path_integral.regression import Backward, sweep
+from dslc.solvers.path_integral.scouts import Scouts
+from dslc.solvers.path_integral.stage import check_room
 from dslc.solvers.path_integral.steps import Dynamics
 from dslc.solvers.path_integral.strategy import Fits, has_decisions, idle_control
 from dslc.solvers.policy import Feedback, Policy
@@ -30,7 +32,7 @@ from dslc.solvers.simulation.mesh import graded_mesh
 
 COARSE, FINE = Richness(12, 48, 40), Richness(24, 110, 130)
 FIRST_STEPS, FIRST_PATHS, MOST_STEPS, MOST_PATHS = 32, 2048, 512, 2**16
-PATHS_PER_FEATURE = 24
+PATHS_PER_FEATURE, FEWEST_PATHS = 24, 64
 MOST_ITERATIONS = 8
 SETTLED = 0.02  # the relative change of the value at which the paths have found their place
 WORK = 9.0  # roughly core-seconds
@@ -56,7 +58,8 @@ class Trained:
 
 
 class Trainer:
-    def __init__(self, problem: Problem, request: Request) -> None:
+    def __init__(self, problem: Problem, request: Request, passive: Problem | None = None) -> None:
+        """Given Cole-Hopf's `passive` problem, the first pass goes where its scouts do."""
         self.problem, self.request, self.problems = problem, request, modes(problem)
         self.random = np.random.default_rng(request.seed)
         self.dynamics = {mode: Dynamics(p) for mode, p in self.problems.items()}
@@ -65,6 +68,9 @@ class Trainer:
         self.deadline = time.perf_counter() + (request.budget or math.inf) / 2
         self.coordinates: Coordinates | None = None
         self.backwards: dict[tuple[Mode, Richness], Backward] = {}
+        if problem.is_endless:
+            self.end = self._endless_end()
+        self.scouts = passive and Scouts(Dynamics(passive), self.mesh(FIRST_STEPS), self.random)
 
     def walker(self, mode: Mode, mesh: Array) -> cloud.Walker:
         return cloud.Walker(self.dynamics[mode], self.policy.modes[mode], mesh)
@@ -74,14 +80,14 @@ class Trainer:
 
     def run(self) -> Trained:
         options, problem = self.request.options, self.problem
-        if problem.is_endless:
-            self.end = self._endless_end()
         steps = min(max(FIRST_STEPS, self._busy_steps()), options.get("steps", MOST_STEPS))
-        found = self._iterated(Level(steps, FIRST_PATHS, COARSE))
+        if self.scouts:
+            self.improved(Level(FIRST_STEPS, FIRST_PATHS, FINE), self.scouts)
+        found = self.iterated(Level(steps, FIRST_PATHS, COARSE))
         if options:
             steps, paths = options.get("steps", 4 * steps), options.get("paths", 8 * FIRST_PATHS)
             richness = FINE if paths >= 4 * FIRST_PATHS else COARSE
-            return self.improved(Level(steps, -(-paths // 64) * 64, richness))
+            return self.improved(Level(steps, max(paths, FEWEST_PATHS), richness))
         steers = problem.u.size or has_decisions(problem)
         found = self.improved(replace(found.level, richness=FINE))
         for _ in range(2 if steers else 1):
@@ -92,7 +98,7 @@ class Trainer:
                 break
         return found
 
-    def _iterated(self, level: Level) -> Trained:
+    def iterated(self, level: Level) -> Trained:
         found = self.improved(level)
         steered = self.problem.u.size or not nodes.vanishes(self.problem.risk)
         for _ in range(MOST_ITERATIONS if steered else 0):
@@ -121,10 +127,10 @@ class Trainer:
         path = 1.2e-11 * count**2 + 1.5e-10 * count * evaluations + 8e-9 * problem.x.size + 1e-8
         return len(self.problems) * level.steps * (level.paths * path + 3e-4 + 2e-8 * count**2)
 
-    def improved(self, level: Level) -> Trained:
-        """One pass, under the latest policy."""
-        problem, mesh = self.problem, self.mesh(level.steps)
-        walkers = {mode: self.walker(mode, mesh) for mode in self.problems}
+    def improved(self, level: Level, guide: cloud.Walker | None = None) -> Trained:
+        """One pass, on paths under the latest policy or the `guide`."""
+        problem, mesh = self.problem, guide.mesh if guide else self.mesh(level.steps)
+        walkers = {mode: guide or self.walker(mode, mesh) for mode in self.problems}
         terrain = cloud.survey(walkers[problem.mode], problem.start, self.random)
         if self.coordinates is None:
             sample = terrain.anywhere(512, self.random)
@@ -134,6 +140,7 @@ class Trainer:
             level = replace(
                 level, paths=max(level.paths, PATHS_PER_FEATURE * basis.count // 64 * 64)
             )
+        check_room(len(mesh) * level.paths * problem.x.size * len(walkers))
         clouds = self._clouds(walkers, terrain, level.paths)
         tables: dict[Mode, Array] = {}
         activity = f"fitting {basis.count} features on {level.paths:,} paths"

@@ -1,0 +1,98 @@
+"""Looks for the paths that carry Cole-Hopf's weight, however far out they lie.
+
+A scout is a Brownian bridge to a chosen end. The ends come from a mixture: the noise's own law,
+ever wider copies of it, and normals around the ends that did best before. The weights are exact,
+so the scouts show where to fit, and afterwards how much weight the fitted sampler cannot see.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.evaluate import evaluate
+from dslc.dsl.nodes import TIME, Node, apply, where
+from dslc.solvers.path_integral.cloud import Walker, continues, new_seed
+from dslc.solvers.path_integral.stage import Stage
+from dslc.solvers.path_integral.steps import Dynamics
+from dslc.solvers.simulation.symbols import STEP
+
+WIDTHS = np.array([1.0, 1.0, 1.0, 1.0, 2.0, 4.0, 8.0, 16.0])  # in deviations of the noise's end
+NARROWING = np.array([1.0, 0.3, 0.1, 0.03])
+GROUPS, GROUP_PATHS, ROUNDS = 64, 64, 4
+SEEN = 20  # times that the sampler should have met a path's neighbourhood
+
+
+class Scouts(Walker):
+    """As a `Walker`, they go where the weight is. `dynamics` is that of the passive problem."""
+
+    def __init__(self, dynamics: Dynamics, mesh: Array, random: np.random.Generator) -> None:
+        self.dynamics, self.mesh, self.random = dynamics, mesh, random
+        self.stage = self._stage(nodes.zeros(dynamics.problem.x.size))
+        self.timetable = self.stage.timetable(mesh)
+        self.ends = random.standard_normal((GROUPS, dynamics.noises))
+        for _ in range(ROUNDS):
+            ends, weights, _ = self._sent(self.stage, mesh)
+            self.ends = ends[random.choice(len(ends), len(ends), p=weights)]
+
+    def step(self, k: int, states: Array, landing: Array, link: Array, seed: int) -> None:
+        if not k:
+            self.record = self._record(self.random.choice(self.ends, states.shape[1]))
+        self.record[-1] = 1
+        arrays = [states, self.record]
+        self.stage(self.timetable[k], arrays, (), (seed, 0, k), [landing, self.record])
+        link[:] = self.record[-1]
+
+    def unseen(self, slope: Node, mesh: Array, value: float, paths: int) -> float:
+        """The share of the weight that so many paths, tilted by this gradient, will have missed."""
+        _, weights, yields = self._sent(self._stage(slope), mesh)
+        surprise = float(self.dynamics.problem.risk) * (yields - value)
+        return float(weights[surprise > math.log(paths / SEEN)].sum())
+
+    def _stage(self, slope: Node) -> Stage:
+        """A record is the noise still to come, the cost, the log weight over k, and being alive."""
+        dynamics, problem, size = self.dynamics, self.dynamics.problem, self.dynamics.noises
+        record = nodes.symbol("record", size + 3)
+        aim, paid, hedge, alive = record[:size], record[size], record[size + 1], record[size + 2]
+        share = apply("min", STEP / (nodes.param("end", self.mesh[-1]) - TIME), 1)
+        increment = share * aim + apply("sqrt", STEP * (1 - share)) * dynamics.normals[:size]
+        move, exposure = dynamics.sampled(problem.u, increment), dynamics.noise.T @ slope
+        spent = move.paid + where(move.exit_chance, move.exit_cost, 0)
+        tilting = nodes.dot(exposure, problem.risk * exposure * (STEP / 2) - increment)
+        sums = where(alive, nodes.stack([spent, tilting]), nodes.zeros(2))
+        lives = alive * continues(move.x, move.paid, move.exit_chance)
+        after = nodes.stack([aim - increment, nodes.stack([paid, hedge]) + sums, lives])
+        return Stage([move.x, after], [problem.x, record], (), dynamics.normals, dynamics.uniforms)
+
+    def _record(self, ends: Array) -> Array:
+        sums = np.repeat([[0.0], [0.0], [1.0]], len(ends), 1)
+        return np.vstack([ends.T * math.sqrt(self.mesh[-1] - self.mesh[0]), sums])
+
+    def _sent(self, stage: Stage, mesh: Array) -> tuple[Array, Array, Array]:
+        """The ends by rows, their weights, and the costs less the tilt's martingale."""
+        problem, (ends, likelihood) = self.dynamics.problem, self._drawn()
+        states, record = np.repeat(problem.start[:, None], len(ends), 1), self._record(ends)
+        seed = new_seed(self.random)
+        for k, row in enumerate(stage.timetable(mesh)[:-1]):
+            stage(row, [states, record], (), (seed, 0, k), [states, record])
+        point = {TIME: np.full((1, 1), mesh[-1]), problem.x: states.T[..., None]}
+        costs = record[-3] + np.where(record[-1], evaluate([problem.terminal], point)[0].ravel(), 0)
+        scores = float(problem.risk) * costs + likelihood
+        scores = np.where(np.isfinite(scores), scores, -1e300)
+        weights = np.exp(scores - scores.max())
+        return ends, weights / weights.sum(), costs + record[-2]
+
+    def _drawn(self) -> tuple[Array, Array]:
+        """Ends, and the logarithm of their true density over the mixture's."""
+        size, half = self.dynamics.noises, GROUPS // 2
+        centres = np.vstack([np.zeros((half, size)), self.random.choice(self.ends, half)])
+        widths = np.append(np.resize(WIDTHS, half), np.resize(NARROWING, half))
+        draws = self.random.standard_normal((GROUP_PATHS, GROUPS, size))
+        ends = (centres + widths[:, None] * draws).reshape(-1, size)
+        squares = (ends**2).sum(1)
+        distances = squares[:, None] - 2 * ends @ centres.T + (centres**2).sum(1)
+        densities = -distances / (2 * widths**2) - size * np.log(widths)
+        return ends, -squares / 2 - np.logaddexp.reduce(densities, axis=1) + math.log(GROUPS)
