@@ -46,7 +46,8 @@ def estimate(
     value, error = (None, None) if found.fault else (found.verdict.value, found.verdict.error)
     with np.errstate(all="ignore"):
         visited = region(found.course)
-    return Estimate(value, error, found.paths, found.course.steps, found.fault, visited)
+    steps = found.course.steps
+    return Estimate(value, error, found.paths, steps, found.fault, visited, found.inconclusive)
 
 
 def simulate(
@@ -74,7 +75,8 @@ def simulate(
     found = converge(problem, policy, forced, goal)
     if found.fault:
         return _described(found)
-    result = replace(_described(found), error=found.verdict.error)
+    has_bar = found.paths > 1 or not is_random(problem)
+    result = replace(_described(found), error=found.verdict.error if has_bar else None)
     if nodes.vanishes(problem.risk):
         return result
     if is_random(problem):

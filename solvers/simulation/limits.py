@@ -60,7 +60,9 @@ def _entries(node: Node) -> list[Node]:
 def _roots(problem: Problem) -> Iterator[Limit]:
     x, seen = problem.x, set()
     in_noise = set(nodes.walk([problem.diffusion]))
-    for root in nodes.walk([problem.diffusion, problem.drift, problem.running, problem.terminal]):
+    # A root under an `if`, or in a payment, limits the state only when it is read.
+    always_read = [problem.diffusion, problem.drift, problem.running]
+    for root in nodes.walk(always_read, lambda node: node.op == "where"):
         inner = root.args[0] if _is_root(root) else None
         if inner is None or inner in seen or not inner.symbols or inner.symbols - x.symbols:
             continue

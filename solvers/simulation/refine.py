@@ -83,8 +83,9 @@ class _Refinement:
             elif allocation := self._allocation(found):
                 found = self._enlarged(found, allocation)
                 continue
-            else:
-                return self._concluded(found)
+            else:  # shorter steps may have left too little work to match an earlier plan
+                best = self.best or found
+                return self._concluded(best if best.paths > found.paths else found)
             found = self._pilot(plan)
 
     def _hedge_failed(self, found: Finding) -> bool:
@@ -103,7 +104,7 @@ class _Refinement:
             return None
         if best and fault.overflow and not (best.is_settling and tally.faults[-1]):
             return self._concluded(best)
-        return replace(found, fault=fault.message)
+        return replace(found, fault=fault.message, inconclusive=fault.unstable)
 
     def _concluded(self, found: Finding) -> Finding:
         if found.is_settling or found.verdict.tail <= self._tolerance(found):
@@ -173,8 +174,10 @@ class _Refinement:
     def _better(self, plan: Plan, found: Finding) -> Plan | None:
         better = resolved(plan, found.course, found.tally, eager=self.left > self.goal.work / 2)
         if better and self._affords(better, OVERDRAFT):
+            self.best = None
             return better
-        if self.best is None or found.verdict.error < self.best.verdict.error:
+        best = self.best
+        if best is None or best.course is found.course or found.verdict.error < best.verdict.error:
             self.best = found
         return self._less_biased(plan, found)
 

@@ -19,6 +19,7 @@ class Estimate:
     steps: int
     fault: str | None  # why there is no value
     region: Array  # rows of (lower, upper) that hold about 99% of the paths at every time
+    inconclusive: bool = False  # the fault is only that the work ran out before steps were stable
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Simulation:
     fault: str | None = None
     mean: float | None = None
     stderr: float | None = None
-    error: float | None = None  # 99%, bias included; None where the steps were fixed
+    error: float | None = None  # 99%, bias included; None for fixed steps or one random path
     std: float | None = None
     quantiles: Mapping[float, float] = field(default_factory=dict)
     certainty_equivalent: float | None = None  # under risk aversion

@@ -18,8 +18,9 @@ import numpy as np
 
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
-from dslc.dsl.calculus import jacobian
+from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.degree import degree, depends, is_zero
+from dslc.dsl.errors import Span
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.model import Failure, Stop
 from dslc.dsl.nodes import TIME, Node, apply, where
@@ -45,8 +46,9 @@ from dslc.solvers.simulation.symbols import (
 )
 
 PRECEDENCE = ("when", "optimally", "adversarially")
-# Up to which the second-order hedge pays: for any value; for a quadratic one under any noise.
-FEW_STATES, SEVERAL_STATES = 3, 8
+OVERSHOOT = 0.5826  # -zeta(1/2)/sqrt(2 pi)
+# Up to which the second-order hedge pays: always; for a quadratic value; and additive noise too.
+FEW_STATES, SEVERAL_STATES, MANY_STATES = 3, 8, 32
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ class Step:
             for position, stop in ((i, s) for i, s in enumerate(stops) if s.kind == kind):
                 if stop.trigger is not None:
                     sides = [self.read(side, path) for side in compared(stop.trigger)]
-                    defined = apply("le", 0, nodes.total(apply("abs", side) for side in sides))
+                    defined = is_finite(nodes.total(nodes.clip(side, -1, 1) for side in sides))
                     path = path.unless(path.running, path.needing(defined))
                     acts = self.read(stop.trigger, path)
                 else:
@@ -145,14 +147,14 @@ class Step:
             path = self._failed(path, failure, both(decides, _due(np.array([time]))))
         for failure in self.system.failures:
             if failure.rate is None and failure.span in self.loop.decisions:
-                wanted = apply("le", 0, self.read(self.loop.decisions[failure.span], path))
+                wanted = self.read(self._decided(failure.span, continuously=True), path)
                 path = self._failed(path, failure, both(decides, wanted))
         return path
 
     def _chosen(self, stop: Stop, at_horizon: bool) -> Node:
         """Where the policy is silent, nobody stops before the horizon."""
         if stop.span in self.loop.decisions:
-            wanted = apply("le", 0, self.loop.decisions[stop.span])
+            wanted = self._decided(stop.span, continuously=stop.dates is None)
         elif not at_horizon:
             return nodes.zeros()
         elif stop.kind == "adversarially":
@@ -162,6 +164,18 @@ class Step:
             worst = apply("largest", nodes.stack([self.system.terminal, *threats]))
             wanted = apply("lt", stop.cost, worst)
         return wanted if stop.dates is None else both(wanted, _due(stop.dates))
+
+    def _decided(self, span: Span, continuously: bool) -> Node:
+        """A rule that is looked at once a step acts late, so its boundary is moved to meet it.
+
+        The shift is the mean overshoot of a random walk (Broadie, Glasserman and Kou, 1997).
+        """
+        decision = self.loop.decisions[span]
+        if continuously and self.normals.size:
+            speed = apply("norm", self.diffusion.T @ gradient(decision, self.system.x))
+            interval = apply("min", STEP, 2 * (TIME - WINDOW[0]))  # none at the start or the end
+            decision += or_zero(OVERSHOOT * apply("sqrt", interval) * speed)
+        return apply("le", 0, decision)
 
     def _failed(self, path: Path, failure: Failure, happens: Node) -> Path:
         if not path.mode.size:
@@ -234,7 +248,7 @@ class Step:
     def _convexity(self, slope: Node, path: Path, noise: Node) -> Node:
         """The value's second-order change over the step, less its mean."""
         x, increment = self.system.x, SPREAD * self.normals
-        cheap = x.size <= SEVERAL_STATES or not depends(self.diffusion, x)
+        cheap = x.size <= (SEVERAL_STATES if depends(self.diffusion, x) else MANY_STATES)
         if x.size > FEW_STATES and not (cheap and self._is_quadratic):
             return nodes.zeros()
         curvature = or_zero(WEIGHT / 2 * (noise.T @ self.read(jacobian(slope, x), path) @ noise))
@@ -244,7 +258,7 @@ class Step:
     def _watched(self, path: Path, moved: Path, noise: Node) -> Path:
         """Ends the path at the first exit that it meets during the step."""
         x = self.system.x
-        bridge = Bridge(x, self.read(x, path), self.read(x, moved), noise)
+        bridge = Bridge(x, self.read(x, path), moved.x, noise)
         crossings = [bridge.crossing(s.trigger) for _, s in self.exits if s.trigger is not None]
         survival, first, ended = nodes.number(1), crossings[0], moved
         for (position, stop), crossing in zip(self.exits, crossings, strict=True):

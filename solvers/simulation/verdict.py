@@ -45,7 +45,7 @@ SINGLE = np.array(
 HALF_ORDER = 2.5  # a bias in sqrt(h) is 1/(sqrt(2) - 1) times its gap
 OUTLIERS = 2.0  # paths as extreme as the worst so far, that may have been missed by luck
 HEAVY_OUTLIERS = 60.0  # and so many more, if that path holds all the variance
-ROUNDING = 1e-13
+ROUNDING = 2e-12  # of the value, in each step
 UNSETTLED = 0.9  # a ratio of late payments that shows no decay
 
 
@@ -78,6 +78,7 @@ class Finding:
     tally: Tally
     rough: Tally | None = None
     fault: str | None = None
+    inconclusive: bool = False
 
     @cached_property
     def verdict(self) -> Verdict:

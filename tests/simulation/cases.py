@@ -172,7 +172,7 @@ CASES = {
         2e-2,
         lambda x: np.ones(2),
     ),
-    "threshold": Case(BROWNIAN + "stop optimally cost -1", -HIT, 3e-2, decisions=lambda x: [x - 1]),
+    "threshold": Case(BROWNIAN + "stop optimally cost -1", -HIT, 1e-2, decisions=lambda x: [x - 1]),
     "dates": Case(
         BROWNIAN + "stop optimally at [0.3] cost -x",
         -math.sqrt(0.3 / (2 * math.pi)),
@@ -196,6 +196,17 @@ CASES = {
         1.9,
         1e-3,
         lambda x: 0.3 + 0.7 * step(x),
+    ),
+    "root that is not read": Case(
+        "horizon 2; state x = -1; dx/dt = 1; running cost if(x > 0, sqrt(x), 0);"
+        "terminal cost sqrt(x)",
+        5 / 3,
+        1e-4,
+    ),
+    "root at an exit": Case(
+        "horizon 2; state x = 1; dx/dt = -1; running cost sqrt(x); stop when x < 0 cost 1",
+        5 / 3,
+        1e-4,
     ),
     "periodic": Case(
         "horizon 3; state a = 0 periodic [-1, 1]; da/dt = 1.5; terminal cost a",
