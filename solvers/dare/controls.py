@@ -100,7 +100,11 @@ def _by_bisection(slope: Node, bend: Node, controls: ControlSet) -> Node:
     (step,) = substitute([-slope / bend], {controls.u: control})
     step = where(apply("lt", apply("abs", step), np.inf), step, 0)
     bracket = control_at(place - stride), control_at(place + stride)
-    return controls.confine(nodes.clip(control + step, *bracket))
+    control = nodes.clip(control + step, *bracket)
+    slopes = [
+        substitute([slope], {controls.u: at})[0] for at in (nodes.number(0.5), nodes.number(1))
+    ]
+    return controls.confine(where(apply("or", *slopes), control, 0))  # 0 where it has no effect
 
 
 def _place(control: Node) -> Node:

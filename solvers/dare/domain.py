@@ -41,7 +41,9 @@ class Domain:
         size = np.where(np.isnan(self.floor), np.abs(own.mean(0)), 1)
         travel = own.std(0)
         unmoved = np.where(size > 0, UNMOVED_SHARE * size, 1)
-        travel = np.where(travel > 1e-9 * size, travel, unmoved)
+        travel = np.where(
+            travel > np.where(np.isnan(self.floor), 1e-9 * size, unmoved), travel, unmoved
+        )
         spread = np.maximum(everywhere.std(0), travel)
         spread = np.maximum(spread, np.abs(own[0] - everywhere.mean(0)) / 2)
         return replace(self, centre=everywhere.mean(0), spread=spread, travel=travel)

@@ -22,7 +22,7 @@ from dslc.solvers.dare.paths import ENDED, OFFSETS, Cloud, Points
 from dslc.solvers.interface import CONFIDENCE
 
 ASTRAY_SHARE = 0.01  # of the policy's paths, beyond which the domain does not hold them
-LOST_SCOUTS = 0.05  # the share of the scouts, the worst, that are left out
+LOST_SCOUTS = 0.02  # the share of the scouts, the worst, that are left out
 PROBES = 8
 
 
@@ -79,7 +79,7 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
         _upper_mean(scouts) * (abs(value) / usual if usual > abs(value) else 1),
         float(np.nan_to_num(touch[own].mean())),
         bool(cloud.astray[own].mean() <= ASTRAY_SHARE) and math.isfinite(value),
-        bool(np.nanmean(lost) > 0.1 * np.median(size)),
+        bool(np.quantile(lost[own], 0.9) > 0.3 * np.median(size[own])),
     )
 
 

@@ -16,7 +16,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from dslc.compiler.failures import modes
-from dslc.compiler.minimiser import FAR
+
 from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
@@ -42,6 +42,11 @@ from dslc.solvers.policy import Policy
 MOST_WEIGHTS = 1500
 POINTS_A_WEIGHT, LEAST_POINTS, MOST_POINTS = 2.5, 256, 2400
 EDGE_SHARE = 0.2  # further points, on exits and at the horizon
+# Times the median, beyond which a row counts less: for its coefficients, residual and value.
+STRENGTH, OUTLIER, HEIGHT = 4, 30, 8
+
+HASTE = 4.0  # the value changes faster at the edge of the domain than is usual within it
+
 GUIDED_STEPS, FITTING_STEPS = 4, 12
 FIRST_INERTIA, INERTIA_DECAY = 30.0, 0.6  # the former in units of the discount
 
@@ -173,7 +178,7 @@ class Fast:
             residual = np.abs(residual) + np.abs(value) / span
         size, change = _typical(residual), _typical(value - np.nanmedian(value))
         rate = _typical(residual - np.nanmedian(residual)) / change if change else 0
-        pace = span / np.clip(rate * span, 1, 1e4)
+        pace = span / np.clip(HASTE * rate * span, 1, 1e4)
         self._set({self.scale: size or change / span or 1.0, self.pace: pace})
 
     def _follow(self, guide: Policy, cloud: Cloud) -> None:
@@ -213,17 +218,15 @@ class Fast:
         is_free = (
             apply("eq", equation.residual, equation.flow) if equation.obstacles else nodes.number(1)
         )
-        is_bounded = (
-            apply("lt", apply("sum", apply("abs", problem.u)), FAR / 2) if problem.u.size else 1.0
-        )
+
         outputs = [
-            where(is_bounded, equation.residual, math.nan),
+            equation.residual,
             is_free,
             own,
             envelope,
             equation.value,
         ]
-        outputs += [chart.inputs, drift, noise]
+        outputs += [chart.inputs, drift, noise.T, apply("sum", noise**2)]
         if jumps := [chance for chance in equation.chances if not nodes.vanishes(chance.shift)]:
             landed = [
                 substitute([chart.inputs, exited(problem)], {x: x + jump.shift}) for jump in jumps
@@ -239,7 +242,7 @@ class Fast:
         return equation.closed_loop(outputs, wide=True)
 
     def _count(self, learner: _Learner) -> int:
-        most = MOST_POINTS * min(1, 24 / self.problem.x.size)
+        most = max(LEAST_POINTS, MOST_POINTS * min(1, 12 / self.problem.x.size))
         return int(np.clip(POINTS_A_WEIGHT * learner.network.size, LEAST_POINTS, most))
 
     def _edges(self, mode: Mode, cloud: Cloud, count: int) -> tuple[Array, Array, Array]:
@@ -270,28 +273,30 @@ class Fast:
         t, x, missed = self._edges(mode, cloud, int(EDGE_SHARE * count))
         found = system(tensor(np.concatenate([t, points.t])), tensor(np.concatenate([x, points.x])))
         residual, is_free, own, envelope, value = (column[:, 0, 0].clone() for column in found[:5])
-        z, drift, noise = found[5][..., 0], found[6][..., 0], found[7].mT
+        z, drift, noise = found[5][..., 0], found[6][..., 0], found[7]
         residual[: len(t)], is_free[: len(t)] = pull * tensor(missed), 0
         own = torch.where(is_free != 0, own - self.inertia * envelope, -pull * envelope)
         flow = is_free * envelope
-        drift, noise = drift.nan_to_num() * flow[:, None], noise * flow.sqrt()[:, None, None]
-        strength = own.abs() + drift.abs().sum(1) + (noise * noise).sum((1, 2)).nan_to_num(math.inf)
+        drift = drift.nan_to_num() * flow[:, None]
+        strength = own.abs() + drift.abs().sum(1) + flow * found[8][:, 0, 0]
         kept = (residual + strength + z.sum(1)).isfinite()
         if not kept.any():
             return math.inf
         scale = float(self.weights.tensors[self.scale])
-        weight = _tempered(strength, kept, 4) * _tempered(residual.abs(), kept, 30) / scale
-        weight = weight * _tempered((value - value[kept].median()).abs(), kept, 6)
+        weight = (
+            _tempered(strength, kept, STRENGTH) * _tempered(residual.abs(), kept, OUTLIER) / scale
+        )
+        weight = weight * _tempered((value - value[kept].median()).abs(), kept, HEIGHT)
         operator = Operator(
             learner.network,
             z[kept],
             (weight * own)[kept],
             (weight[:, None] * drift)[kept],
-            (weight.sqrt()[:, None, None] * noise)[kept],
+            noise[kept].mul_((weight * flow)[kept].sqrt()[:, None, None]),
         )
-        if len(found) > 8:
-            rates = (weight * flow)[:, None] * found[8][..., 0]
-            operator = replace(operator, rates=rates[kept], landings=found[9][kept])
+        if len(found) > 9:
+            rates = (weight * flow)[:, None] * found[9][..., 0]
+            operator = replace(operator, rates=rates[kept], landings=found[10][kept])
         residual = (weight * residual)[kept]
         learner.flat = learner.optimiser.step(operator, learner.flat, residual)
         self._store(learner)

@@ -25,7 +25,9 @@ class Marquardt:
         constant, is_tall = residual - operator(weights), len(residual) >= len(weights)
         gram = _gram(jacobian if is_tall else jacobian.T)
         unit = float(gram.diagonal().mean())
-        self.damping *= 4 if loss > 2 * self.expected else 1 if loss > self.expected else 1 / 4
+        self.damping *= (
+            4 if loss > 4 * self.expected else 1 if loss > 1.5 * self.expected else 1 / 4
+        )
         self.expected = loss if loss < self.expected else (loss * self.expected) ** 0.5
         for _ in range(TRIES):
             self.damping = min(max(self.damping, LEAST_DAMPING), MOST_DAMPING)

@@ -15,6 +15,7 @@ z, drift (n, m);  own (n,);  noise (n, k, m);  rates (n, j);  landings (n, j, m)
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
@@ -29,6 +30,7 @@ from dslc.dsl.arrays import Array, Indices
 from dslc.dsl.nodes import Node, apply
 
 Part = TypeVar("Part")
+
 HEAD_GAIN = 2.0
 ALL_PRODUCTS, ALL_STATES = 12, 24  # the most states whose products, and that themselves, are in q
 
@@ -96,7 +98,7 @@ class Network:
     def first_weights(self, random: Generator, old: Layers[Array] | None = None) -> Array:
         """For N = 0, or for the function of a narrower network with the weights `old`."""
         new = Layers(*(np.zeros(shape) for shape in self.shapes))
-        new.W1[:] = random.normal(0, 1.0, new.W1.shape)
+        new.W1[:] = random.normal(0, 1, new.W1.shape)
         new.W1[:, 1 : 1 + self.states] *= (
             self.states <= ALL_STATES or self.inputs == self.states + 1
         )
@@ -188,12 +190,12 @@ class Operator:
         second = _Pass.through(w.W2, w.b2, first.value, drift, noise)
         by_b2 = w.v2.T * torch.addcmul(second.drift_slope(), own, second.slope)
         by_drift, by_noise = w.v2.T * second.slope, (w.v2.T * second.bend)[:, None] * second.noise
-        by_W2 = _channels(by_b2, by_drift, by_noise).mT @ _channels(first.value, drift, noise)
+        by_W2 = _outer((by_b2, by_drift, by_noise), (first.value, drift, noise))
         by_drift, by_noise = by_drift @ w.W2 + w.v1.T, by_noise @ w.W2
         by_b1 = (by_b2 @ w.W2 + own * w.v1.T) * first.slope + by_drift * first.drift_slope()
         by_b1 += first.bend * (by_noise * first.noise).sum(1)
         by_noise = by_noise * first.slope[:, None] + (by_drift * first.bend)[:, None] * first.noise
-        by_W1 = _channels(by_b1, by_drift * first.slope, by_noise).mT @ self._inputs
+        by_W1 = _outer((by_b1, by_drift * first.slope, by_noise), (self.z, self.drift, self.noise))
         by_v1, by_v2 = drift + own * first.value, second.new_drift() + own * second.value
         if self.rates is not None and self.landings is not None:
             (h, g), rates = self._landed(w), self.rates[..., None]
@@ -212,10 +214,6 @@ class Operator:
         return h, (h @ w.W2.T + w.b2.T).tanh_()
 
     @cached_property
-    def _inputs(self) -> Tensor:
-        return _channels(self.z, self.drift, self.noise)
-
-    @cached_property
     def _head(self) -> Tensor:
         """The operator on each function that C multiplies."""
         left, right = torch.as_tensor(self.network.pairs, device=self.z.device)
@@ -226,12 +224,10 @@ class Operator:
 
         (a, b), (a_drift, b_drift) = factors(self.z, 1), factors(self.drift, 0)
         q = a * b
-        moved = (
-            self.own[:, None] * q
-            + a * b_drift
-            + b * a_drift
-            + torch.mul(*factors(self.noise, 0)).sum(1)
-        )
+        moved = self.own[:, None] * q + a * b_drift + b * a_drift
+        if self.network.states <= ALL_STATES:
+            covariance = torch.nn.functional.pad(self.noise.mT @ self.noise, (1, 0, 1, 0))
+            moved += covariance[:, left, right]
         if self.rates is not None and self.landings is not None:
             moved += (self.rates[..., None] * torch.mul(*factors(self.landings, 1))).sum(1)
         clock, columns = self.z[:, :1], [moved]
@@ -242,5 +238,8 @@ class Operator:
         return (moved.new_tensor(self.network.polynomials) @ torch.stack(columns, 1)).flatten(1)
 
 
-def _channels(value: Tensor, drift: Tensor, noise: Tensor) -> Tensor:
-    return torch.cat([value[:, None], drift[:, None], noise], 1)
+def _outer(left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
+    """At each point, the sum of outer products over a value, its drift and its noises."""
+    return torch.baddbmm(
+        torch.stack([*left[:2]], 2) @ torch.stack([*right[:2]], 1), left[2].mT, right[2]
+    )

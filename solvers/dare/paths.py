@@ -27,6 +27,8 @@ Flags = NDArray[np.bool_]
 
 ENDED = -1
 LONGEST_MOVE, REACH = 2.5, 16.0  # in spreads: of one step, and from the centre
+REGION_SHARE = 0.5  # of the training points
+REGION_PAD = 0.15  # of its width, since a value is least certain at the edge of its points
 STEP_RANGE = 12  # the longest step over the shortest
 OFFSETS = np.geomspace(1e-9, 1e9, 61)
 
@@ -56,11 +58,17 @@ class Cloud:
         return Points(t, self.states[step, path], self.modes[step, path], path)
 
     def sample(self, problem: Problem, count: int, random: Generator) -> Points:
-        """Up to `count` places where paths are running."""
+        """Up to `count` places where paths are running, and in the region."""
         tries = int(count / max((self.modes != ENDED).mean(), 0.05))
         t, _ = times_at(problem, (np.arange(tries) + random.random(tries)) / tries)
         points = self.at(t, random.integers(len(self.astray), size=tries))
-        return points[points.mode != ENDED]
+        points = points[points.mode != ENDED]
+        if not np.isnan(problem.region).all():
+            rows = np.flatnonzero(random.random(len(points.t)) < REGION_SHARE)
+            x = _over_region(problem, points.x[rows], random)
+            is_inside = is_open(problem, points.t[rows], x)
+            points.x[rows[is_inside]] = x[is_inside]
+        return points
 
     def visited(self, paths: slice = slice(None)) -> Array:
         """States at evenly spaced times, or the starts where all paths end at once."""
@@ -68,6 +76,37 @@ class Cloud:
         steps = np.append(steps, len(self.times) - 1)
         found: Array = self.states[steps, paths][self.modes[steps, paths] != ENDED]
         return found if len(found) else self.states[0, paths]
+
+
+def _holds(problem: Problem, condition: Node, t: float | Array, x: Array) -> Flags:
+    if condition.value is not None:
+        return np.full(len(x), bool(condition.value.any()))
+    inputs = {TIME: np.reshape(t, (-1, 1, 1)), problem.x: x[..., None]}
+    return np.asarray(evaluate([condition], inputs)[0].any((1, 2)))
+
+
+def _breach(problem: Problem) -> Node:
+    return nodes.apply("lt", nodes.stack([0.0, *(c.margin for c in problem.constraints)]), 0)
+
+
+def is_open(problem: Problem, t: float | Array, x: Array) -> Flags:
+    """Whether a path may be running there."""
+    return ~(_holds(problem, exited(problem), t, x) | _holds(problem, _breach(problem), t, x))
+
+
+def _over_region(problem: Problem, x: Array, random: Generator) -> Array:
+    """With each state that has a region, a period or an integer range drawn evenly from it."""
+    low, high = np.where(np.isnan(problem.region), problem.state_limits, problem.region).T
+    is_whole = np.array(problem.state_kinds) == "integer"
+    is_padded = np.isinf(problem.state_limits[:, 0])
+    pad = REGION_PAD * is_padded * (high - low)
+    # A region on one side of zero may be that of a state which cannot change its sign.
+    low, high = (
+        np.maximum(low - pad, np.where(low >= 0, low * (1 - is_padded / 2), -np.inf)),
+        high + pad,
+    )
+    evenly = low + (high - low + is_whole) * random.uniform(1e-3, 1, x.shape)
+    return np.where(np.isfinite(evenly), np.where(is_whole, np.floor(evenly), evenly), x)
 
 
 def follow(
@@ -97,10 +136,7 @@ class _Walk:
         self.mode = np.full(total, len(equations) - 1)
         self.astray, self.birth = np.zeros(total, bool), np.full(total, self.t)
         self.offset = np.zeros((total, len(problem.mode)))
-        self.exit, self.margins = (
-            exited(problem),
-            nodes.stack(c.margin for c in problem.constraints),
-        )
+        self.exit, self.breach = exited(problem), _breach(problem)
         self.kinds = np.array(problem.state_kinds)
         self.has_floor = ~np.isnan(domain.floor)
         self.crossings: list[tuple[Points, Points]] = []
@@ -119,13 +155,8 @@ class _Walk:
         )
         widths = domain.travel * random.uniform(0.5, 2, (shape[0], 1))
         x = domain.states(domain.coordinates(self.x[chosen]) + widths * random.normal(size=shape))
-        low, high = np.where(np.isnan(problem.region), problem.state_limits, problem.region).T
-        is_whole = self.kinds == "integer"
-        evenly = low + (high - low + is_whole) * random.uniform(1e-3, 1, shape)
-        x = np.where(np.isfinite(evenly), np.where(is_whole, np.floor(evenly), evenly), x)
-        is_allowed = (
-            ~self._holds(self.exit, self.t, x) & ~self._breaks(x) & ~(x <= domain.floor).any(1)
-        )
+        x = _over_region(problem, x, random)
+        is_allowed = is_open(problem, self.t, x) & ~(x <= domain.floor).any(1)
         self.x[chosen] = np.where(is_allowed[:, None], x, self.x[chosen])
         self.birth[chosen] = times_at(problem, np.maximum(random.uniform(-1, 1, shape[0]), 0))[0]
 
@@ -168,9 +199,13 @@ class _Walk:
         x = domain.states(np.clip(free, domain.centre - reach, domain.centre + reach))
         is_held = (size > LONGEST_MOVE) | (np.abs(free - domain.centre) > reach).any(1)
         mode, has_jumped = self._happen(x, events, step, moves)
-        is_lost = moves & (~np.isfinite(x).all(1) | (x <= domain.floor).any(1) | self._breaks(x))
+        is_lost = moves & (
+            ~np.isfinite(x).all(1)
+            | (x <= domain.floor).any(1)
+            | _holds(self.problem, self.breach, later, x)
+        )
         self.astray |= is_lost | (moves & is_held)
-        has_left = moves & ~is_lost & self._holds(self.exit, later, x)
+        has_left = moves & ~is_lost & _holds(self.problem, self.exit, later, x)
         if (crossed := np.flatnonzero(has_left & ~has_jumped)).size:
             ends = ((self.t, self.x), (later, x))
             inside, outside = (
@@ -255,17 +290,6 @@ class _Walk:
             x[:, wraps] = low + (x[:, wraps] - low) % (high - low)
         return x
 
-    def _holds(self, condition: Node, t: float | Array, x: Array) -> Flags:
-        if condition.value is not None:
-            return np.full(len(x), bool(condition.value.any()))
-        inputs = {TIME: np.reshape(t, (-1, 1, 1)), self.problem.x: x[..., None]}
-        return np.asarray(evaluate([condition], inputs)[0].any((1, 2)))
-
-    def _breaks(self, x: Array) -> Flags:
-        if not self.margins.size:
-            return np.zeros(len(x), bool)
-        return self._holds(nodes.apply("lt", self.margins, 0), self.t, x)
-
     def exits(self) -> Points:
         """Bisects each step that crossed an edge."""
         if not self.crossings:
@@ -276,7 +300,7 @@ class _Walk:
         )
         for _ in range(32):
             middle = (inside + outside) / 2
-            is_out = self._holds(self.exit, middle[:, 0], middle[:, 1:])[:, None]
+            is_out = _holds(self.problem, self.exit, middle[:, 0], middle[:, 1:])[:, None]
             inside, outside = np.where(is_out, inside, middle), np.where(is_out, middle, outside)
         mode, path = np.concatenate([[p.mode, p.path] for p, _ in self.crossings], axis=1)
         return Points(outside[:, 0], outside[:, 1:], mode, path)

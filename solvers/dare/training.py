@@ -29,10 +29,10 @@ from dslc.solvers.policy import Feedback, Policy
 
 TRAINING_SECONDS, SIMULATION_WORK = 35.0, 10.0
 HISTORY_POINTS = 300
-FIRST_REVIEW, LONGEST_ROUND = 6, 40  # in steps of the `fast` recipe
+FIRST_REVIEW, LONGEST_ROUND = 7, 30  # in steps of the `fast` recipe
 MOST_RESCALINGS = 4
 AMPLE, ENOUGH = 0.03, 0.6  # of the tolerance: stop at once, and stop when progress is slow
-SLOW, STALLED = 0.6, 0.9  # the error's ratio over a round
+SLOW, STALLED = 0.5, 0.9  # the error's ratio over a round
 MOST_PRIOR_STATES = 16  # beyond which compiling iLQG takes longer than it saves
 
 
@@ -113,7 +113,7 @@ class Training:
             if (callback and self._is_stopped_by(callback)) or self.seconds >= self.budget:
                 return
             if step == review:
-                review += min(max(step // 2, FIRST_REVIEW), LONGEST_ROUND) if is_fast else step // 2
+                review += min(step, LONGEST_ROUND) if is_fast else step // 2
                 if self._review():
                     return
 
@@ -145,16 +145,12 @@ class Training:
 
         return Published(problem, name, cloud, guide, request.device, self.random), domain, cloud
 
-    def _assess(self, effort: int = 1) -> Checkpoint:
+    def _assess(self) -> Checkpoint:
         equations, is_wide = self.recipe.equations, self.problem.x.size > 24
-        paths = (128 if len(self.history) < 20 or is_wide else 256) * effort
-        steps = (48 if self.problem.is_endless else 12 if len(self.history) < 20 else 24) * min(
-            effort, 2
-        )
-        cloud = follow(
-            equations, self.domain, (paths, 2 * paths // min(effort, 2)), steps, self.random
-        )
-        evidence = weigh(equations, cloud, 4 * min(effort, 2) * (1 if is_wide else 2), self.random)
+        paths = 128 if len(self.history) < 20 or is_wide else 256
+        steps = 48 if self.problem.is_endless else 12 if len(self.history) < 20 else 24
+        cloud = follow(equations, self.domain, (paths, 2 * paths), steps, self.random)
+        evidence = weigh(equations, cloud, 2 if is_wide else 6, self.random)
         return Checkpoint(equations, self.recipe.weights.arrays(), cloud, evidence)
 
     def _review(self) -> bool:
