@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +31,7 @@ QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 DEFAULT_PATHS = 100_000  # where the steps are fixed
 DEFAULT_WORK, PATIENT_WORK, SURVEY_WORK = 2.0, 60.0, 0.2
 MANY_PATHS, THINNING = 50_000, 9  # thinning then moves a quantile far less than sampling does
+BLAS_SIZE = 32  # variables, below which BLAS has no part worth the time of limiting it
 DISTRIBUTION_STEPS = 128  # at least, since spread and quantiles are not extrapolated
 
 
@@ -42,9 +45,9 @@ def estimate(
     progress: Progress = silent,
 ) -> Estimate:
     """The policy's cost to an absolute error, or as well as `work` (about core-seconds) allows."""
-    found = converge(problem, policy, (), Goal(tolerance, work, seed, progress, cautious=True))
-    value, error = (None, None) if found.fault else (found.verdict.value, found.verdict.error)
-    with np.errstate(all="ignore"):
+    with _arithmetic(problem):
+        found = converge(problem, policy, (), Goal(tolerance, work, seed, progress, cautious=True))
+        value, error = (None, None) if found.fault else (found.verdict.value, found.verdict.error)
         visited = region(found.course)
     steps = found.course.steps
     return Estimate(value, error, found.paths, steps, found.fault, visited, found.inconclusive)
@@ -69,9 +72,31 @@ def simulate(
     """
     work = DEFAULT_WORK if tolerance is None and paths is None else PATIENT_WORK
     goal = Goal(tolerance, work, seed, progress, False, paths, threads, DISTRIBUTION_STEPS)
-    if steps is not None:
-        with np.errstate(all="ignore"):
-            return _by_fixed_steps(problem, policy, forced, goal, steps)
+    with _arithmetic(problem):
+        if steps is None:
+            return _by_refined_steps(problem, policy, forced, goal)
+        return _by_fixed_steps(problem, policy, forced, goal, steps)
+
+
+def sample_paths(problem: Problem, policy: Policy, count: int, seed: int = 0) -> Paths:
+    """For plots. A path that meets a fault is not finite from there on."""
+    goal = Goal(None, SURVEY_WORK, seed, silent, False, 256, least_steps=512)
+    with _arithmetic(problem):
+        return recorded(converge(problem, policy, (), goal).course, count)
+
+
+@contextmanager
+def _arithmetic(problem: Problem) -> Iterator[None]:
+    """Faults show in the results, not as warnings. BLAS's threads would fight with the paths'."""
+    with np.errstate(all="ignore"), ExitStack() as stack:
+        if problem.x.size + problem.u.size + problem.diffusion.shape[1] > BLAS_SIZE:
+            from threadpoolctl import threadpool_limits
+
+            stack.enter_context(threadpool_limits(1, "blas"))
+        yield
+
+
+def _by_refined_steps(problem: Problem, policy: Policy, forced: Forced, goal: Goal) -> Simulation:
     found = converge(problem, policy, forced, goal)
     if found.fault:
         return _described(found)
@@ -82,13 +107,6 @@ def simulate(
     if is_random(problem):
         found = converge(problem, policy, forced, replace(goal, cautious=True))
     return _described(found) if found.fault else _with_certainty(result, found)
-
-
-def sample_paths(problem: Problem, policy: Policy, count: int, seed: int = 0) -> Paths:
-    """For plots. A path that meets a fault is not finite from there on."""
-    goal = Goal(None, SURVEY_WORK, seed, silent, False, 256, least_steps=512)
-    with np.errstate(all="ignore"):
-        return recorded(converge(problem, policy, (), goal).course, count)
 
 
 def _by_fixed_steps(

@@ -25,6 +25,7 @@ from dslc.solvers.simulation.symbols import MODE, ROUND, SCHEDULED
 MOST_REMEMBERED = 8  # engines for one problem
 # Seconds, on a core of today. They only share out `work`, so they need not be exact.
 OPERATION, SCALAR_OPERATION, DRAW, ROW, SCHEDULING = 3e-11, 4e-10, 7e-10, 2e-10, 3e-9
+ARRAY_PENALTY = 3.0  # for a kernel that runs as array operations
 
 _lock = threading.Lock()
 
@@ -63,7 +64,8 @@ class Engine:
         operations = sum(_operations(node) for node in order if not program.is_hoisted(node))
         if self.scheme.runge_kutta:
             return SCALAR_OPERATION * operations
-        return ROW * self.size + OPERATION * operations + DRAW * self.step.normals.size
+        seconds = ROW * self.size + OPERATION * operations + DRAW * self.step.normals.size
+        return seconds if isinstance(self.advance.kernel, Kernel) else ARRAY_PENALTY * seconds
 
     @cached_property
     def row_seconds(self) -> float:

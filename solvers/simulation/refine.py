@@ -53,8 +53,7 @@ def caution_at_start(problem: Problem) -> float:
 
 
 def converge(problem: Problem, policy: Policy, forced: Forced, goal: Goal) -> Finding:
-    with np.errstate(all="ignore"):
-        return _Refinement(problem, policy, forced, goal).run()
+    return _Refinement(problem, policy, forced, goal).run()
 
 
 class _Refinement:

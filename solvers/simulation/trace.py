@@ -13,7 +13,8 @@ from dslc.solvers.simulation.batch import Batch, Course
 from dslc.solvers.simulation.mesh import halved
 from dslc.solvers.simulation.symbols import MODE
 
-REGION_PATHS, REGION_TIMES = 512, 32
+REGION_PATHS, REGION_TIMES, REGION_STEPS = 512, 32, 256
+REGION_SECONDS = 0.02  # of work, beyond which a rougher region will do
 PLOTTED_TIMES = 1000
 
 
@@ -46,9 +47,14 @@ def recorded(course: Course, count: int) -> Paths:
 def region(course: Course) -> Array:
     """Rows of lower and upper that hold about 99% of the paths at every time."""
     engine, problem = course.engine, course.problem
-    level = course.levels - 1 if course.steps <= 256 else max(course.levels - 3, 0)
+    coarse = replace(course, levels=1)
+    costly = REGION_PATHS * course.path_seconds > REGION_SECONDS
+    level = 0 if costly else min((REGION_STEPS // len(coarse.mesh)).bit_length(), course.levels - 1)
+    count = (
+        REGION_PATHS // 4 if REGION_PATHS * coarse.path_seconds > REGION_SECONDS else REGION_PATHS
+    )
     moments = PLOTTED_TIMES if engine.scheme.runge_kutta else REGION_TIMES
-    _, columns = _snapshots(course, level, REGION_PATHS, moments)
+    _, columns = _snapshots(course, level, count, moments)
     states = np.sort(columns[..., engine.rows["x"]].T, axis=-1)
     skipped = states.shape[-1] // 200
     ends = states[..., [skipped, -1 - skipped]].reshape(len(states), -1)
