@@ -7,7 +7,7 @@ compiling and sends products to BLAS, which is the better way for large dense ma
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from dslc.compiler.native import Role
 from dslc.compiler.program import Program
 from dslc.dsl import nodes
-from dslc.dsl.arrays import NUMPY, Array, Arrays
+from dslc.dsl.arrays import NUMPY, Array
 from dslc.dsl.evaluate import lower, split_inputs
 from dslc.dsl.nodes import Node
 
@@ -28,13 +28,12 @@ _RANDOM = ("normal", "uniform")
 class ArrayKernel:
     def __init__(self, program: Program, lanes: Sequence[Role], device: str) -> None:
         self.program, self.roles, self.device = program, tuple(lanes), device
-        self.backend: Arrays = NUMPY
+        self.variables = [*program.inputs, *program.fixed, *program.timed]
+        self.evaluate: Callable[..., list[Any]] = self._in_numpy
         if device != "cpu":
-            import torch
+            from dslc.compiler.to_torch import TorchFunction
 
-            from dslc.compiler.to_torch import Tensors
-
-            self.backend = Tensors(device, torch.float64)
+            self.evaluate = TorchFunction(self.variables, program.outputs, device)
         drawn = [
             (v, role) for v, role in zip(program.inputs, lanes, strict=True) if role in _RANDOM
         ]
@@ -52,8 +51,18 @@ class ArrayKernel:
         """The table must be the program's own."""
         return ArrayCall(self, (1, 1, 1, *counts)[-3:], inputs, outputs)
 
-    def uploaded(self, array: NDArray[Any]) -> Any:
-        return array if self.device == "cpu" else self.backend.xp.tensor(array, device=self.device)
+    def _in_numpy(self, *arrays: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            given = dict(zip(self.variables, arrays, strict=True))
+            found = lower(self.program.outputs, NUMPY, split_inputs(given) | given)
+        return [found[node] for node in self.program.outputs]
+
+    def uploaded(self, array: Array) -> Any:
+        if self.device == "cpu":
+            return array
+        import torch
+
+        return torch.tensor(array, device=self.device)
 
 
 class ArrayCall:
@@ -75,44 +84,36 @@ class ArrayCall:
         self.place = seed, path, step
 
     def __call__(self) -> None:
-        kernel, (blocks, steps, lanes), (seed, path, first) = self.kernel, self.counts, self.place
-        memory = (
-            _HostMemory(self.arrays)
-            if kernel.device == "cpu"
-            else _DeviceMemory(self.arrays, kernel)
-        )
-        program, backend = kernel.program, kernel.backend
-        given = [
-            pair
-            for pair in zip(program.inputs, kernel.roles, strict=True)
-            if pair[1] not in _RANDOM
-        ]
+        kernel, program, (blocks, steps, _) = self.kernel, self.kernel.program, self.counts
+        on_host = kernel.device == "cpu"
+        memory = _HostMemory(self.arrays) if on_host else _DeviceMemory(self.arrays, kernel)
         for block, step in itertools.product(range(blocks), range(steps)):
             views = [memory.view(i, block, step) for i in range(len(self.arrays))]
-            *own, constants, row = views[: self.first_output]
-            inputs = {
-                variable: (view[0] if role == "shared" else view)[..., None]
-                for (variable, role), view in zip(given, own, strict=True)
-            }
-            if self.draws:
-                self.draw.seek(seed, path + block * lanes, first + step)
-                self.draw()
-                inputs |= {
-                    v: kernel.uploaded(d)[..., None]
-                    for v, d in zip(kernel.drawn, self.draws, strict=True)
-                }
-            known = split_inputs(inputs) | self._unpacked(program.fixed, constants[0])
-            known |= self._unpacked(program.timed, row[0])
-            with np.errstate(all="ignore"):
-                found = lower(program.outputs, backend, known)
-                # Copied first, since a result may be a view of an input that an output overwrites.
-                results = [backend.flat(found[node]) + 0.0 for node in program.outputs]
+            *given, constants, row = views[: self.first_output]
+            results = kernel.evaluate(
+                *self._inputs(iter(given), self._drawn(block, step)),
+                *self._unpacked(program.fixed, constants[0]),
+                *self._unpacked(program.timed, row[0]),
+            )
+            # Copied first, since a result may be a view of an input that an output overwrites.
+            results = [NUMPY.flat(result) + 0.0 for result in results]
             for view, result in zip(views[self.first_output :], results, strict=True):
                 view[...] = result
         memory.return_outputs(self.first_output)
 
-    def _unpacked(self, patterns: Mapping[Node, NDArray[np.bool_]], packed: Any) -> dict[Node, Any]:
-        unpacked, first = {}, 0
+    def _drawn(self, block: int, step: int) -> Iterator[Any]:
+        seed, path, first = self.place
+        self.draw.seek(seed, path + block * self.counts[-1], first + step)
+        self.draw()
+        yield from map(self.kernel.uploaded, self.draws)
+
+    def _inputs(self, given: Iterator[Any], drawn: Iterator[Any]) -> Iterator[Any]:
+        for role in self.kernel.roles:
+            lanes = next(drawn if role in _RANDOM else given)
+            yield (lanes[0] if role == "shared" else lanes)[..., None]
+
+    def _unpacked(self, patterns: Mapping[Node, NDArray[np.bool_]], packed: Any) -> Iterator[Any]:
+        first = 0
         for node, pattern in patterns.items():
             count = int(np.count_nonzero(pattern))
             entries, first = packed[first : first + count], first + count
@@ -120,8 +121,7 @@ class ArrayCall:
                 dense = self.kernel.uploaded(np.zeros(node.size))
                 dense[np.flatnonzero(pattern.T)] = entries
                 entries = dense
-            unpacked[node] = entries.reshape(node.shape[::-1]).T
-        return unpacked
+            yield entries.reshape(node.shape[::-1]).T
 
 
 class _HostMemory:

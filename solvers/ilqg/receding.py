@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dslc.compiler.problem import Problem
-from dslc.dsl.arrays import Array
+from dslc.dsl.arrays import Array, Indices
 from dslc.solvers.ilqg.continuation import minimise
 from dslc.solvers.ilqg.descent import Goal
 from dslc.solvers.ilqg.discrete import Discrete
@@ -20,12 +20,23 @@ from dslc.solvers.ilqg.level import has_arrived, solve_afresh
 from dslc.solvers.ilqg.scheme import Scheme
 from dslc.solvers.ilqg.starts import guessed
 from dslc.solvers.ilqg.sweep import Tally
-from dslc.solvers.receding import NoPlan, Window, shifted_steps
+from dslc.solvers.receding import NoPlan
 
 STEPS = 100
 MOST_DOUBLINGS = 5  # of the default steps, while they are too long for the dynamics
 _GOAL = Goal(1e-6, hasty=True)
 _SMALL_CHANGE = 1e-2  # of the cost: one iteration then leaves a gap of about its square
+
+
+Window = tuple[float, float]  # the first and the last time of a plan
+
+
+def _shifted_steps(old: Window, new: Window, steps: int) -> Indices:
+    """For each even step of the new window, the step of the old one that holds its middle."""
+    scale = (new[1] - new[0]) / (old[1] - old[0])
+    first = (new[0] - old[0]) / (old[1] - old[0]) * steps + scale / 2
+    places = np.arange(steps) * scale + first
+    return np.minimum(np.maximum(places, 0), steps - 1).astype(np.intp)
 
 
 def _allowed(cost: float) -> float:
@@ -57,7 +68,7 @@ class RecedingPlanner:
     def _follow(self, earlier: Window, window: Window, state: Array) -> bool:
         discrete = self.discrete
         moved = abs(window[0] - earlier[0]) * 2 * discrete.steps >= earlier[1] - earlier[0]
-        steps = shifted_steps(earlier, window, discrete.steps) if moved else None
+        steps = _shifted_steps(earlier, window, discrete.steps) if moved else None
         discrete.slide(self.problem, window, state, steps)
         cost = discrete.roll(0.0)
         if not math.isfinite(cost):

@@ -4,7 +4,7 @@
 
 Left to itself, the planner finds its own scales. The widest spread is a quarter of a control's
 range or, with no bounds, the one at which samples do best; narrower ones are tried beside it. The
-temperature is set at each round so that the best twentieth of the samples carry the weight.
+temperature is set at each round so that the best fiftieth of the samples carry the weight.
 """
 
 from __future__ import annotations
@@ -23,13 +23,13 @@ from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME
 from dslc.solvers.mppi.rollouts import Rollouts
-from dslc.solvers.receding import NoPlan, Window, shifted_steps
+from dslc.solvers.receding import NoPlan
 
 PATHS, STEPS = 4096, 50
-ELITE = 0.05
+ELITE = 0.02
 MEMORY = 0.12  # of the window: how long a smooth perturbation lasts
-NARROWEST = 1 / 50  # of the widest spread
-FIRST_ROUNDS = 30  # on the first call, when there is no earlier plan
+NARROWEST = 1 / 20  # of the widest spread
+FIRST_ROUNDS = 100  # on the first call, when there is no earlier plan
 
 
 class Planner:
@@ -40,14 +40,16 @@ class Planner:
         self.rollouts = Rollouts(problem, paths, steps, options.get("integrator", "rk4"), device)
         self.problem, self.options, self.seed, self.rounds = problem, options, seed, 0
         self.plan, self.least = self.rollouts.plan, math.inf
-        self.window: Window | None = None
+        # Steps start at anchor + k length, so that moving on never resamples the plan.
+        self.anchor, self.length, self.is_warm = 0.0, 0.0, False
+        self._counts = np.arange(steps + 1.0)
         self.effective_samples = 0.0
 
     def begin(self, time: float, end: float, state: Array) -> None:
         """From the model's guess."""
         rollouts, problem = self.rollouts, self.problem.starting(time, state)
-        rollouts.retime(time, end)
-        rollouts.start[:] = state
+        self.anchor, self.length = time, (end - time) / len(self.plan)
+        self._move(time, end, state)
         lower, upper = start_bounds(problem)
         inputs = {TIME: rollouts.times[:-1, None, None], problem.x: state[:, None]}
         guess = 0.0 if problem.guess is None else evaluate([problem.guess], inputs)[0][..., 0]
@@ -115,17 +117,27 @@ class Planner:
         cause = undefined(problem, [problem.drift, problem.running], inputs)
         return cause.message if cause else "every sampled path meets an undefined or infinite cost"
 
+    def _move(self, time: float, end: float, state: Array) -> None:
+        """Drops the steps that are past. Where the window has shrunk by half, halves the rest."""
+        plan, steps = self.plan, len(self.plan)
+        while steps > 1 and end - self.anchor <= steps * self.length / 2:
+            plan[:], self.length = np.repeat(plan, 2, axis=0)[:steps], self.length / 2
+        if past := min(round((time - self.anchor) / self.length), steps - 1):
+            plan[:-past], plan[-past:] = plan[past:], plan[-1]
+            self.anchor += past * self.length
+        times = np.minimum(self.anchor + self.length * self._counts, end)
+        times[0], times[-1] = time, end
+        self.rollouts.retime(times)
+        self.rollouts.start[:] = state
+
     def control(self, time: float, end: float, state: Array) -> Array:
-        earlier, self.window = self.window, None  # so that a failure leaves nothing stale behind
+        reach = len(self.plan) * self.length
+        is_near = -self.length / 2 < time - self.anchor < reach - self.length / 2
+        follows = self.is_warm and is_near and end - time < 1.01 * reach + self.length
+        self.is_warm = False  # so that a failure leaves nothing stale behind
         with np.errstate(all="ignore"):
-            if earlier is None:
-                self.begin(time, end, state)
-                for _ in range(FIRST_ROUNDS):
-                    self.improve()
-            else:
-                self.plan[:] = self.plan[shifted_steps(earlier, (time, end), len(self.plan))]
-                self.rollouts.retime(time, end)
-                self.rollouts.start[:] = state
-            self.improve()
-        self.window = time, end
+            (self._move if follows else self.begin)(time, end, state)
+            for _ in range(1 if follows else FIRST_ROUNDS):
+                self.improve()
+        self.is_warm = True
         return self.plan[0].copy()

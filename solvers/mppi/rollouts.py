@@ -93,7 +93,7 @@ class Rollouts:
         n, m = problem.x.size, problem.u.size
         self.blocks = blocks = math.ceil(paths / LANES)
         lanes = math.ceil(paths / blocks)
-        self.discount, self._fractions = float(problem.discount), np.linspace(0, 1, steps + 1)
+        self.discount = float(problem.discount)
         self.plan, self.spreads = np.zeros((steps, m)), np.zeros((blocks, m))
         self.mixing = np.zeros((blocks, steps, 2)) + [0, 1]
         self.tried, self.costs = np.zeros((steps, m, blocks, lanes)), np.zeros((blocks, lanes))
@@ -127,11 +127,11 @@ class Rollouts:
     def times(self) -> Array:
         return self._clock[:, 0]
 
-    def retime(self, start: float, end: float) -> None:
-        self._clock[:, 0] = start + (end - start) * self._fractions
-        self._clock[:, 1] = (end - start) / (len(self._clock) - 1)
+    def retime(self, times: Array) -> None:
+        self._clock[:, 0] = times
+        np.subtract(times[1:], times[:-1], out=self._clock[:-1, 1])
         if self.discount:
-            self._clock[:, 2] = discount_factors(self.times, self.discount)
+            self._clock[:, 2] = discount_factors(times, self.discount)
 
     def run(self, seed: int, round_number: int) -> Array:
         """The cost of each sequence, flat; NaN where it meets something undefined."""
