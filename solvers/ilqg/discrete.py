@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,19 @@ from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.ilqg import kernels
-from dslc.solvers.ilqg.kernels import NEWTON, STRIDE, TOTALS, WIDTHS, Field
+from dslc.solvers.ilqg.kernels import Field
 from dslc.solvers.ilqg.matrices import padded
 from dslc.solvers.ilqg.plant import plant_of
-from dslc.solvers.ilqg.scheme import Scheme, Step, discount_factors, schedule
+from dslc.solvers.ilqg.scheme import (
+    NEWTON,
+    STRIDE,
+    TOTALS,
+    WIDTHS,
+    Scheme,
+    Step,
+    discount_factors,
+    schedule,
+)
 from dslc.solvers.ilqg.sweep import Layout, Sweep, Tally, aligned
 
 _FIELDS = ("slope", "gradient", "curvature")
@@ -41,6 +51,11 @@ class Plan:
     gains: Array | None = None
 
 
+def _directions(count: int) -> Array:
+    """The unit vectors; one empty row for a kernel that takes none."""
+    return np.eye(max(count, 1), count)
+
+
 class Discrete:
     """It owns its arrays, so it serves one thread at a time."""
 
@@ -48,7 +63,8 @@ class Discrete:
         self.plant = plant = plant_of(problem)
         self.scheme, self.steps = scheme, len(times) - 1
         n, m, steps = plant.x.size, plant.v.size, self.steps
-        self._settings, self._table = kernels.settings(plant), plant.program.table
+        leading, self._table = np.zeros(WIDTHS + plant.widths.size), plant.program.table
+        self._settings = np.r_[leading, plant.lower, plant.upper, plant.program.constants]
         self.widths = self._settings[WIDTHS : WIDTHS + plant.widths.size]
         self._nominal, self._path, self._points = self._new_path()
         self._trial, self._trial_path, self._trial_points = self._new_path()
@@ -101,8 +117,11 @@ class Discrete:
         self._finish = kernels.final_cost(plant).bind((), inputs, [self._totals], table)
 
     def _bind_backward(self, cautious: bool) -> None:
-        plant, inputs = self.plant, [self.states[-1], self._ending, self._settings]
-        final = kernels.final_value(plant).bind((), inputs, [self._values[-1].ravel()], self._table)
+        plant, ending = self.plant, kernels.final_value(self.plant)
+        directions = _directions(ending.input_sizes[2])
+        inputs = [self.states[-1], self._ending, directions, self._settings]
+        rows = self._values[-1].reshape(len(directions), -1)
+        final = ending.bind((len(rows),), inputs, [rows], self._table)
         self._arrays: dict[str, np.ndarray] = {
             "tally": self._tally,
             "schedule": self._schedule,
@@ -129,25 +148,35 @@ class Discrete:
         ends = points[:, ::stages]
         where = {"slope": points[:, :stages], "gradient": ends, "curvature": ends}
         for name, field in self._fields.items():
-            call, values = self._bind_field(name, where.get(name, points[:, :1]))
+            calls, values = self._bind_field(name, where.get(name, points[:, :1]))
             self._arrays |= {f"{name} values": values, f"{name} places": field.places}
             if field.nonzeros.constant:
-                call()
+                calls[0]()
             else:
-                yield call
+                yield from calls
 
-    def _bind_field(self, name: str, points: Array) -> tuple[Call, Array]:
+    def _bind_field(self, name: str, points: Array) -> tuple[list[Call], Array]:
         field = self._fields[name]
-        if field.nonzeros.constant:
-            points = points[:1, :1]
+        points = points[:1, :1] if field.nonzeros.constant else points
         steps, count = points.shape[:2]
         values = np.zeros((steps, count, field.nonzeros.count))
-        _, costates, growths, _ = field.kernel.input_sizes  # only the curvature reads these
+        _, costates, growths, columns, _ = field.kernel.input_sizes
         growth = self._schedule[:steps, Step.GROWTH : Step.GROWTH + growths]
         costate = self._path[1 : steps + 1, self._path.shape[1] - costates :]
-        inputs = [points.swapaxes(0, 1), costate, growth, self._settings]
-        call = field.kernel.bind((count, steps), inputs, [values.swapaxes(0, 1)], self._table)
-        return call, values
+        bind, rest = (
+            partial(field.kernel.bind, table=self._table),
+            [_directions(columns), self._settings],
+        )
+        if not columns:
+            inputs = [points.swapaxes(0, 1), costate, growth, *rest]
+            return [bind((count, steps), inputs, [values.swapaxes(0, 1)])], values
+        # The lanes hold the columns. A call for each step keeps Ctrl-C prompt.
+        by_step = zip(points[:, :, None], costate, growth, strict=True)
+        outputs = values.reshape(steps, count, columns, -1)
+        calls = [
+            bind((count, columns), [*a, *rest], [b]) for a, b in zip(by_step, outputs, strict=True)
+        ]
+        return calls, values
 
     def load(self, plan: Plan) -> None:
         """Makes a plan on this mesh the nominal one; `roll` then follows it from its start."""
@@ -252,7 +281,7 @@ class Discrete:
 
     def premiums(self, trial: bool = False) -> Array:
         """What the noise adds to each step's cost, by the value model of the last sweep."""
-        (call, values), field = self._trial_noise, self._fields["noise"]
+        ((call,), values), field = self._trial_noise, self._fields["noise"]
         if trial:
             call()
         else:

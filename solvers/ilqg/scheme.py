@@ -18,6 +18,10 @@ INTEGRATORS = {
     "rk4": ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)),
     "euler": ((0.0, 1.0),),
 }
+# Where the stride, the share of Newton's curvature and the widths of the kinks start in a kernel's
+# settings. The lower bounds, the upper bounds and the program's constants follow.
+STRIDE, NEWTON, WIDTHS = 0, 1, 2
+TOTALS = 2  # after x, a path carries its cost so far and the sum of the sizes of its terms
 _INSET = 1e-12  # of the time: data are read just inside a step, on its side of a breakpoint
 _FAINTEST = -400.0  # the logarithm of a discount factor that is still far from underflow
 

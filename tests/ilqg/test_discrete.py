@@ -9,6 +9,9 @@ import pytest
 from scipy.optimize import lsq_linear
 
 import dslc
+from dslc.solvers.ilqg.kernels import field
+from dslc.solvers.ilqg.plant import plant_of
+from dslc.solvers.prepared import prepare
 
 MODELS = Path(__file__).parents[2] / "models"
 LINEAR = """
@@ -92,3 +95,23 @@ def test_steps_land_on_a_breakpoint():
     text = "horizon 1\nstate x = 1\ncontrol u\ndx/dt = if(t < 0.37, 0, u)\n"
     model = dslc.parse(text + "running cost u^2\nterminal cost x^2")
     assert discrete(model, 5, "euler").start_value == pytest.approx(1 / 1.63, rel=1e-10)
+
+
+def test_a_dense_nonlinear_model_is_its_separable_parts_rotated():
+    """Its derivatives are too long to write out, and go a column at a time."""
+    text = """
+        param n = {n}, R = eye(n)
+        horizon 2
+        state x[n] = R'*ones(n)
+        control u[n]
+        let y = R*x
+        dx/dt = R'*(sin(y) + u)
+        running cost sum(cosh(y)) + u'*u
+        terminal cost sum(y.^4)
+    """
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(24, 24)))[0]
+    dense, part = dslc.parse(text.format(n=24), R=rotation), dslc.parse(text.format(n=1))
+    assert field(plant_of(prepare(dense).problem), "curvature").kernel.input_sizes[3] == 48
+    solution = discrete(dense, 20)
+    assert solution.start_value == pytest.approx(24 * discrete(part, 20).start_value, rel=1e-6)
+    assert solution.result.details["iterations"] < 15
