@@ -24,7 +24,7 @@ from dslc.dsl.degree import ZERO, degrees, depends
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import Node, apply, where
 
-FAR = 1e13
+FAR = 1e100
 MOST_CREASES = 8
 SEARCH_STEPS = 32
 

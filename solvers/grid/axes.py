@@ -15,8 +15,7 @@ import numpy as np
 from dslc.dsl.arrays import Array, Indices
 from dslc.solvers.grid.terrain import Terrain, WallKind
 
-REACH = 0.5  # how far the first domain extends beyond the core, in widths of the core
-DEEPEST = 60.0  # how far a logarithmic axis may extend from the start, in powers of e
+DEEPEST = 160.0  # how far a logarithmic axis may extend from the start, in powers of e
 NEAREST = 0.02  # in cells, a landmark to another anchor
 
 
@@ -54,6 +53,14 @@ class Axis:
         points[marks] = self.anchors
         return points
 
+    @property
+    def is_widest(self) -> bool:
+        """Whether a logarithmic axis has gone as far as floating point lets it."""
+        if all(wall.kind != "pole" for wall in self.terrain.walls):
+            return False
+        z = self.terrain.warp(np.append(self.anchors[[0, -1]], self.start))
+        return bool(np.abs(z[:2] - z[2]).max() > 0.8 * DEEPEST)
+
     def halved(self) -> Axis:
         return replace(self, cells=2 * self.cells)
 
@@ -62,7 +69,11 @@ class Axis:
         if self.terrain.periodic:
             return self
         z = self.terrain.warp(self.anchors[[0, -1]])
-        ends = _ends(self, 2 * z - (self.core.low + self.core.high) / 2)
+        ends = _ends(
+            self,
+            z + np.array([-1, 1]) * np.maximum(abs(z - self.core.centre), (z[1] - z[0]) / 4),
+            DEEPEST,
+        )
         s = _stretch(self.foci, np.concatenate([z, self.terrain.warp(ends)]))
         extra = np.ceil(
             np.array([s[0] - s[2], s[3] - s[1]]) * self.cells.sum() / (s[1] - s[0]) - 1e-6
@@ -82,7 +93,8 @@ def axis_around(terrain: Terrain, core: Core, start: float, cells: int) -> Axis:
         ends, foci = np.array([start, start + period]), [(start, 1e4 * period, 1.0)]
         landmarks = start + (terrain.landmarks - start) % period
     else:
-        ends = _ends(axis, np.array([core.low - REACH * extent, core.high + REACH * extent]))
+        reach = np.maximum([core.centre - core.low, core.high - core.centre], extent / 4)
+        ends = _ends(axis, np.array([core.low - reach[0], core.high + reach[1]]), DEEPEST / 4)
         landmarks = np.append(terrain.landmarks, 0.0)
     for wall, end in zip(terrain.walls, ends, strict=True):
         if wall.kind == "constraint" and end == wall.place:  # the value is seldom smooth there
@@ -104,12 +116,12 @@ def _anchored(axis: Axis, ends: Array, landmarks: Array, cells: int) -> Axis:
     return replace(axis, anchors=places[kept], cells=counts)
 
 
-def _ends(axis: Axis, wanted: Array) -> Array:
+def _ends(axis: Axis, wanted: Array, deepest: float) -> Array:
     """The ends of a domain, from warped ones that may lie beyond the walls."""
     terrain, ends = axis.terrain, []
     if any(wall.kind == "pole" for wall in terrain.walls):
         middle = float(terrain.warp(np.array(axis.start)))
-        wanted = np.clip(wanted, middle - DEEPEST, middle + DEEPEST)
+        wanted = np.clip(wanted, middle - deepest, middle + deepest)
     for side, (wall, end) in enumerate(zip(terrain.walls, terrain.unwarp(wanted), strict=True)):
         last = _last_node(axis, side)
         beyond = end - axis.start

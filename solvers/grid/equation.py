@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Equation:
         problem, count = scheme.problem, lattice.size
         self.time = np.full(1, math.nan)
         self.value, self.control = np.zeros(count), np.zeros((problem.u.size, count))
-        self.source, self.undefined = np.empty(count), np.empty(count)
+        self.source, self.undefined, self.wildness = np.zeros((3, count))
         self.unpaid = np.zeros(count, bool)  # where a payoff is undefined
         self.penalty = DEAR * plan.severity * plan.scale
         self.links = lattice.links(scheme.pairs)
@@ -42,31 +43,31 @@ class Equation:
             Landings(leap, lattice, plan.points, plan.monotone, self.time, self.control)
             for leap in scheme.leaps
         ]
-        self.chain = self._empty_chain()
+        width = len(self.links) + sum(landings.width for landings in self.landings)
+        self.chain = sweeps.empty_chain(count, width, lattice.shape[-1], len(lattice.axes) <= 1)
+        self.chain.columns[:, : len(self.links)] = self.links.T
         self.cuts: Cuts | None = None
         self._costs: list[Array] = []
         self._fixed_jumps: dict[int, tuple[Array, Array]] = {}
         self._smooth = self.geometry[:, Row.SMOOTH_BELOW : Row.INWARD].copy()
         sharpness = 2 * plan.points
         knobs = np.array(
-            [plan.scale, sharpness, 1e11 / plan.patience, self.penalty / plan.patience]
+            [
+                plan.scale,
+                sharpness,
+                1e11 / plan.patience,
+                plan.patience,
+                plan.wildest,
+                self.penalty / plan.patience,
+            ]
         )
         geometry = self.geometry.reshape(-1, count)
         inputs = [self.time, knobs, lattice.states, geometry, self.differences, self.reference]
         inputs += [self.value[None], self.sudden]
         outputs = [self.chain.weights.T[: len(self.links)], self.chain.kill[None]]
-        outputs += [self.source[None], self.undefined[None]]
+        outputs += [self.source[None], self.undefined[None], self.wildness[None]]
         self._rows = bind(scheme.rows, (count,), [*inputs, self.control], outputs, shared=(0, 1))
         self.chooser = scheme.choose and Chooser(scheme, inputs, self.control, self._price_jumps)
-
-    def _empty_chain(self) -> sweeps.Chain:
-        count, width = self.lattice.size, len(self.links) + sum(j.width for j in self.landings)
-        columns = np.zeros((count, width), np.uint32)
-        columns[:, : len(self.links)] = self.links.T
-        kill, floor, ceiling, held = np.zeros((4, count))
-        work, line = np.empty((sweeps.WORK_ROWS, count)), self.lattice.shape[-1]
-        weights, single = np.empty((count, width)), len(self.lattice.axes) <= 1
-        return sweeps.Chain(columns, weights, kill, floor, ceiling, held, work, line, single)
 
     @property
     def caution(self) -> float:
@@ -115,10 +116,16 @@ class Equation:
         roots = [way_out.margin, way_out.cost, way_out.which]
         margin, cost, which = self.scheme.payoffs.at(roots, self.time[0], self.lattice.states)
         self.unpaid |= np.isnan(margin)
+        for a, axis in enumerate(self.lattice.axes):  # a strict inequality leaves its edge inside
+            for side in (side for side in (0, 1) if axis.kind(side) == "porous"):
+                on_edge = self.lattice.moved(a, 2 * side - 1) == 0
+                margin = np.where(on_edge & (margin == 0), -1e-300, margin)
         self.exited = margin >= 0
         self._exit_cost = self._defined(cost, self.exited)
         cost = np.where(self.exited, self._exit_cost, cost)
-        self.cuts = cut_links(self.lattice, self.links, margin, cost, which)
+        self.cuts = cut_links(
+            self.lattice, self.links, margin, cost, which, 0.01 / self.plan.points
+        )
         cut = np.zeros(self.links.shape, bool)
         cut[self.cuts.links, self.cuts.nodes] = True
         cut = cut[: 4 * len(self.lattice.axes)].reshape(-1, 4, self.lattice.size)
@@ -167,23 +174,13 @@ class Equation:
                 landings.update(self.prices)
                 self.sudden[i] = landings.expected_change(self.value, self.caution)
 
-    def linearise_monotone(self) -> None:
-        """The same at first order, which obeys the maximum principle."""
+    @contextmanager
+    def first_order(self) -> Iterator[None]:
+        """Meanwhile the scheme is the monotone one."""
         smooth = self.geometry[:, Row.SMOOTH_BELOW : Row.INWARD]
         kept, smooth[:] = smooth.copy(), 0
-        self.linearise()
+        yield
         smooth[:] = kept
-
-    def breaks_maximum_principle(self, load: Array, shift: float) -> bool:
-        """Whether the value is far from any mean of what the chain could be paid."""
-        chain, value = self.chain, self.value
-        extremes = [value.argmin(), value.argmax()]
-        if self.scheme.is_linear or chain.held[extremes].all():
-            return not np.isfinite(value[extremes]).all()
-        paid = np.append(load / (shift + chain.kill), value[chain.held != 0])
-        low, high = paid.min(), paid.max()
-        least, most = value[extremes] + 0.1 * (np.abs([low, high]) + self.plan.scale) * [1, -1]
-        return not (low <= least and most <= high)
 
     def linearise(self, renewal: float = 1.0) -> None:
         """Chooses the control for the current value, and writes the chain and the source."""

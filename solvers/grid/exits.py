@@ -46,6 +46,16 @@ def combined_exit(problem: Problem) -> Exit:
     return Exit(margin, cost, which)
 
 
+def exit_condition(problem: Problem) -> Node:
+    triggers = [stop.trigger for stop in exit_stops(problem) if stop.trigger is not None]
+    return apply("largest", nodes.stack([0.0, *triggers]))
+
+
+def has_exited(problem: Problem) -> bool:
+    start = {TIME: nodes.as_matrix(problem.start_time), problem.x: problem.start[:, None]}
+    return bool(evaluate([exit_condition(problem)], start)[0].item())
+
+
 def aligned_margins(problem: Problem) -> Iterator[Node]:
     """Margins of which any one is enough to end the process."""
     pending = [_margin(problem, s.trigger) for s in exit_stops(problem) if s.trigger is not None]
@@ -62,8 +72,8 @@ def aligned_margins(problem: Problem) -> Iterator[Node]:
 
 def equalities(problem: Problem) -> list[Node]:
     """The comparisons in exits that ask a continuous state to equal something, or not to."""
-    triggers = [stop.trigger for stop in exit_stops(problem) if stop.trigger is not None]
-    return [n for n in nodes.walk(triggers) if n.op in ("eq", "ne") and _is_fluid(problem, n)]
+    parts = nodes.walk([exit_condition(problem)])
+    return [n for n in parts if n.op in ("eq", "ne") and _is_fluid(problem, n)]
 
 
 def _is_fluid(problem: Problem, node: Node) -> bool:

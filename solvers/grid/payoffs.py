@@ -140,7 +140,10 @@ class Cuts:
     payoff: Array
 
 
-def cut_links(lattice: Lattice, links: Indices, margin: Array, cost: Array, which: Array) -> Cuts:
+def cut_links(
+    lattice: Lattice, links: Indices, margin: Array, cost: Array, which: Array, least: float
+) -> Cuts:
+    """No `share` is below `least`, which would magnify what iterations leave undone."""
     crosses = (margin[links] >= 0) & (margin < 0)
     porous = np.zeros_like(crosses)
     for a, axis in enumerate(lattice.axes):
@@ -150,7 +153,7 @@ def cut_links(lattice: Lattice, links: Indices, margin: Array, cost: Array, whic
     link, node = np.nonzero(crosses | porous)
     end = links[link, node]
     share = np.clip(
-        np.nan_to_num(margin[node] / (margin[node] - margin[end]), posinf=0, neginf=0), 1e-6, 1
+        np.nan_to_num(margin[node] / (margin[node] - margin[end]), posinf=0, neginf=0), least, 1
     )
     known = (which[node] == which[end]) & (abs(cost[node]) < math.inf)
     payoff = cost[end] + np.where(known, (1 - share) * (cost[node] - cost[end]), 0)

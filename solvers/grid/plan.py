@@ -36,9 +36,18 @@ class Plan:
         return replace(self, axes=axes, widenings=self.widenings + 1)
 
     @property
+    def is_widest(self) -> bool:
+        return any(axis.is_widest for axis in self.axes)
+
+    @property
     def severity(self) -> float:
         """How large the numbers are that stand for infinity."""
         return 4.0**self.widenings
+
+    @property
+    def wildest(self) -> float:
+        """The bound on a control that has none, in its natural units."""
+        return 1e5 * self.severity
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +67,7 @@ class Sheet:
     modes: Mapping[Mode, Slices]
     value: Array  # (N) at the start time, in the problem's own mode, after any stop that is due
     control: Array  # (controls, N), likewise
+    is_unbounded: bool  # whether the control at the start is as large as it was let be
     unsettled: float  # how far the value at the start still moved when iterations ended
     steps: int
 

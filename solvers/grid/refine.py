@@ -22,7 +22,7 @@ MOST_WORK = 2e9  # links times steps, on one grid
 SPARE_WORK = (2e4, 4e5, 3e7, 3e7)  # to spend on the region and the control, by the number of axes
 STEADY_STEPS = 40  # what a steady state costs, in steps
 MOST_WIDENINGS = 10
-SLACK = 0.01  # the share of the tolerance that iterations may leave
+SLACK = 0.02  # the share of the tolerance that iterations may leave
 
 
 class Refinement:
@@ -43,7 +43,12 @@ class Refinement:
     def _refine(self, plan: Plan, rough: Sheet) -> None:
         self.sheets = [self._solve(plan, rough)]
         self._widen()
-        if len(plan.axes) > 1 and self.cutoff < self._allowed(self.sheets[0]):
+        is_plain = schemes(self.problem)[self.problem.mode].is_linear and clock.is_timeless(
+            self.problem
+        )
+        if len(plan.axes) + (
+            not is_plain and bool(rough.steps)
+        ) > 1 and self.cutoff < self._allowed(self.sheets[0]):
             self._balance()
         while len(self.sheets) < 3 or not self._is_done():
             finer = self.sheets[-1].plan.halved()
@@ -51,6 +56,20 @@ class Refinement:
                 self.limit = "the largest grid allowed"
                 return
             self.sheets.append(self._solve(finer, self.sheets[-1]))
+        if self._misjudged_cutoff() and len(self.moves) < MOST_WIDENINGS:
+            self._refine(self.sheets[0].plan.widened(), self.sheets[0])
+
+    def _misjudged_cutoff(self) -> bool:
+        """If the cut-off matters at all, the coarsest grid may have misjudged it."""
+        plan, allowed = self.sheets[0].plan, self._allowed(self.sheets[-1])
+        if plan.is_widest or not 0.002 * allowed < self.cutoff < allowed:
+            return False
+        rungs = len(self.sheets) - (1 if len(plan.axes) < 2 or len(self.sheets) < 4 else 2)
+        wider = self._ladder(plan.widened(), rungs)[-1]
+        move = abs(_at_start(wider) - _at_start(self.sheets[rungs - 1]))
+        self.moves[-1] = max(self.moves[-1], move - wider.unsettled)
+        value = self.value()
+        return bool(value.error > self.request.allowed(float(value.value)))
 
     def _solve(self, plan: Plan, near: Sheet) -> Sheet:
         allowed = self.request.allowed(_at_start(near))
@@ -100,30 +119,43 @@ class Refinement:
     def _allowed(self, sheet: Sheet) -> float:
         return max(self.request.allowed(_at_start(sheet)), 1e-300)
 
+    def _ladder(self, plan: Plan, rungs: int) -> list[Sheet]:
+        """A steady state is found far more surely from that of a coarser grid."""
+        sheets = [self._solve(plan, self.sheets[0])]
+        for _ in range(rungs - 1):
+            sheets.append(self._solve(sheets[-1].plan.halved(), sheets[-1]))
+        return sheets
+
     def _widen(self) -> None:
         """The nodes that two domains share are the same, so only the cut-off makes a difference."""
-        sheet, base = self.sheets[0], self.sheets[0].plan
-        while len(self.moves) < MOST_WIDENINGS:
-            wider = self._solve(sheet.plan.widened(), sheet)
-            self.moves.append(abs(_at_start(wider) - _at_start(sheet)))
-            gaps = np.abs(wider.lattice.resampled(wider.value, sheet.lattice) - sheet.value)
-            watched = self._watched(sheet)
-            calm = (gaps[watched] <= self._allowed_at(sheet.value[watched])).all()
-            blur = 2 * (sheet.unsettled + wider.unsettled)
-            is_small = self.moves[-1] <= 0.1 * self._allowed(sheet)
-            if is_small and (calm or len(self.moves) > 2 or blur):
-                break
-            finer = sheet.plan.halved()
-            stalls = len(self.moves) > 2 and self.moves[-1] > self.moves[-2] / 2
-            if (self.moves[-1] < blur or stalls) and self._work(finer) < SPARE_WORK[
-                len(base.axes)
-            ] / 3:
-                sheet = self._solve(finer, sheet)  # this grid is too rough to tell
-            else:
-                sheet, base = wider, base.widened()
-                self.sheets = [
-                    sheet if sheet.plan.splits == base.splits else self._solve(base, sheet)
-                ]
+        while len(self.moves) < MOST_WIDENINGS and not self.sheets[0].plan.is_widest:
+            wider = self._ladder(self.sheets[0].plan.widened(), len(self.sheets))
+            move = abs(_at_start(wider[-1]) - _at_start(self.sheets[-1]))
+            while self._is_too_rough(wider[-1], move):
+                for sheets in (self.sheets, wider):
+                    sheets.append(self._solve(sheets[-1].plan.halved(), sheets[-1]))
+                move = abs(_at_start(wider[-1]) - _at_start(self.sheets[-1]))
+            self.moves.append(move)
+            is_small = move <= 0.1 * self._allowed(wider[-1])
+            if is_small and (len(self.moves) > 2 or self._is_calm(wider[-1])):
+                return
+            self.sheets = wider
+
+    def _is_too_rough(self, wider: Sheet, move: float) -> bool:
+        """Whether a finer grid, which must be cheap, may judge a widening better."""
+        if move <= 0.1 * self._allowed(wider) or len(self.sheets) > 2:
+            return False
+        stalls = bool(self.moves) and self.moves[-1] / 3 < move < 0.9 * self.moves[-1]
+        is_blurred = move < 2 * (self.sheets[-1].unsettled + wider.unsettled)
+        is_cheap = self._work(wider.plan.halved()) < SPARE_WORK[len(wider.plan.axes)] / 3
+        return is_cheap and (stalls or is_blurred or wider.plan.is_widest)
+
+    def _is_calm(self, wider: Sheet) -> bool:
+        """Whether a widening left the whole region much as it was."""
+        sheet = self.sheets[-1]
+        watched = self._watched(sheet)
+        gaps = np.abs(wider.lattice.resampled(wider.value, sheet.lattice) - sheet.value)[watched]
+        return bool(sheet.unsettled or (gaps <= 2 * self._allowed_at(sheet.value[watched])).all())
 
     @property
     def cutoff(self) -> float:

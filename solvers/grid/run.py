@@ -12,7 +12,7 @@ from dslc.compiler.minimiser import FAR
 from dslc.compiler.problem import Problem
 from dslc.compiler.undefined import point, undefined
 from dslc.dsl.errors import ModelError
-from dslc.solvers.grid.march import Diverged
+from dslc.solvers.grid.iteration import Diverged
 from dslc.solvers.grid.plan import Deadline, OutOfTime, Sheet
 from dslc.solvers.grid.refine import Refinement
 from dslc.solvers.grid.scheme import schemes
@@ -26,19 +26,20 @@ SURE_TROUBLE = 0.01  # a share of the paths that the coarse grid's own blur cann
 
 
 def run(problem: Problem, request: Request) -> Result:
-    deadline = Deadline(time.perf_counter() + (request.budget or SECONDS))
     with np.errstate(all="ignore"):
         try:
-            return _run(problem, request, deadline)
+            return _run(problem, request)
         except OutOfTime:
             return _failure("The time allowed ran out before the first grid was solved.")
         except Diverged:
             return _failure("The value overflows on the grid, so the optimum may be unbounded.")
 
 
-def _run(problem: Problem, request: Request, deadline: Deadline) -> Result:
+def _run(problem: Problem, request: Request) -> Result:
     request.progress("finding where paths go", None)
-    found = survey(problem, Deadline(deadline.moment + 10))
+    # The survey is quick, but it is the first to need each kernel, which may have to be compiled.
+    found = survey(problem, Deadline(time.perf_counter() + SECONDS))
+    deadline = Deadline(time.perf_counter() + (request.budget or SECONDS))
     may_stop = any(scheme.payoffs.obstacles for scheme in schemes(problem).values())
     if found.trouble and found.trouble.share > SURE_TROUBLE and not may_stop:
         return _failure(_undefined(problem, found.trouble))
@@ -61,7 +62,7 @@ def _result(refinement: Refinement, found: Survey) -> Result:
         value, error, gain = float(estimate.value), float(estimate.error), float(estimate.gain)
         control = _best_control(refinement)
     reason = _shortfall(refinement, found, value, error)
-    if np.abs(control).max(initial=0) >= FAR / 2:
+    if last.is_unbounded or np.abs(control).max(initial=0) >= FAR / 2:
         name = problem.control_names[np.abs(control).argmax()]
         return _failure(
             f"The Hamiltonian is unbounded below in `{name}`; bound it or charge for it."

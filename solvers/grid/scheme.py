@@ -34,8 +34,9 @@ from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.grid.jumps import STEEPEST, compile_leap, is_paid_apart, steering_controls
 from dslc.solvers.grid.lattice import DIAGONALS, Row
 from dslc.solvers.grid.payoffs import compile_payoffs
-from dslc.solvers.grid.terrain import continuous_indices
+from dslc.solvers.grid.terrain import continuous_indices, entries
 
+WILD = 10.0  # the size, in natural units, beyond which a control is watched
 FORBIDDING = 1e5  # how much dearer than anything nearby it looks to leave the domain
 
 
@@ -45,7 +46,9 @@ class Knob(IntEnum):
     SCALE = 0  # of the value
     SHARPNESS = 1  # about the number of cells on an axis
     FASTEST = 2  # a node's clock is slowed to this total rate, or rounding would hide the discount
-    PENALTY = 3  # the running cost wherever the model has none
+    PATIENCE = 3  # the time that matters
+    WILDEST = 4  # the largest control, in natural units
+    PENALTY = 5  # the running cost wherever the model has none
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,7 +222,7 @@ class Scheme:
         ]
 
     def _rows(self) -> list[Node]:
-        """The weights, the kill rate, the source, and whether the model is undefined here."""
+        """Weights, kill rate, source, whether the model is undefined, and the control's size."""
         problem, axes = self.problem, range(len(self.axes))
         linear = nodes.symbol("linear", self.differences.size)
         prices = [self._row(a, Row.PRICE) for a in axes]
@@ -248,6 +251,7 @@ class Scheme:
             where(moves, pace * kill, 0),
             where(known_here, source, self.knobs[Knob.PENALTY]),
             apply("not", known_here),
+            apply("largest", nodes.stack([0.0, apply("abs", problem.u) * self._natural_units()])),
         ]
 
     def _chances(self) -> Node:
@@ -263,17 +267,38 @@ class Scheme:
         """With a price at which the controller never leans on an end, if it can help it."""
         nearby = apply("sum", apply("abs", self.differences[4 * a + 1 : 4 * a + 3]))
         size = apply("abs", self.value) + nearby + self.knobs[Knob.SCALE]
-        price, inward = self._row(a, Row.PRICE), self._row(a, Row.INWARD)
+        price = self._row(a, Row.PRICE)
         forbidding = FORBIDDING * size / self._row(a, Row.ABOVE)
-        slopes = self._slopes(
-            a, self.differences, where(self._row(a, Row.MIRROR), price, forbidding)
+        return self._slopes(a, self.differences, where(self._row(a, Row.MIRROR), price, forbidding))
+
+    def _natural_units(self) -> Node:
+        """For each control, the inverse of a size that would carry the state a long way."""
+        problem, patience = self.problem, self.knobs[Knob.PATIENCE]
+        effects = [nodes.zeros(problem.u.size)]
+        for a, k in enumerate(self.axes):
+            length = self._row(a, Row.ABOVE) * self.knobs[Knob.SHARPNESS]
+            moves = [
+                problem.drift[k] * patience,
+                *entries(30 * problem.diffusion[k] * patience**0.5),
+            ]
+            effects += [apply("abs", gradient(move, problem.u)) / length for move in moves]
+        units = nodes.total(effects)
+        is_open = ~self.controls.bounded.all(1, keepdims=True)
+        return where(apply("lt", units, math.inf), units, 0) * (1.0 * is_open)
+
+    def _trusted_controls(self) -> ControlSet:
+        """A control grows by steps, since policy iteration only halves one that is far too large."""
+        controls, units = self.controls, self._natural_units()
+        cap = apply(
+            "min", 4 * apply("abs", controls.u) + WILD / units, self.knobs[Knob.WILDEST] / units
         )
-        # Where the domain is only cut off, noise costs about what it does next door, if it costs.
-        left, _, right = self._divided(a, self.differences)[1]
-        inner = where(apply("lt", 0, inward), right, left)
-        is_cut = inward**2 * (1 - self._row(a, Row.MIRROR)) * apply("eq", price, 0)
-        curvature = where(is_cut * apply("lt", 0, inner), 4 * inner, slopes.curvature)
-        return replace(slopes, curvature=curvature)
+        lower, upper = controls.confine(-cap), controls.confine(cap)
+        below, above = 1.0 * controls.bounded.T
+        return replace(
+            controls,
+            lower=where(below, controls.lower, lower),
+            upper=where(above, controls.upper, upper),
+        )
 
     def _choose(self) -> Program:
         """(..., u, radius, probe) -> a better u, its Hamiltonian, the next radius."""
@@ -283,15 +308,18 @@ class Scheme:
         transport = self._transport(problem.drift, slopes, self.differences)
         objective = problem.running + transport + premium + self._chances()
         radius, probe = nodes.symbol("radius", u.size), nodes.symbol("probe", u.size)
-        best, following = self._upwind_minimiser(objective, slopes), radius
+        controls = self._trusted_controls()
+        best, following = self._upwind_minimiser(objective, slopes, controls), radius
         if best is None:
             self.searches = True
-            best, following = search_step(objective, self.controls, u, radius, probe)
+            best, following = search_step(objective, controls, u, radius, probe)
         return Program([*self.inputs, u, radius, probe], [best.control, best.cost, following])
 
-    def _upwind_minimiser(self, objective: Node, slopes: list[Slopes]) -> Trial | None:
+    def _upwind_minimiser(
+        self, objective: Node, slopes: list[Slopes], controls: ControlSet
+    ) -> Trial | None:
         """An axis at a time, the best of the closed forms for each slope and for standing still."""
-        problem, controls = self.problem, self.controls
+        problem = self.problem
         p = nodes.symbol("p", len(self.axes))
         along = [p[a] for a in range(p.size)]
         smooth = (

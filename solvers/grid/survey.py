@@ -27,6 +27,7 @@ from dslc.solvers.grid.plan import Deadline, Plan, Sheet
 from dslc.solvers.grid.scheme import schemes
 from dslc.solvers.grid.terrain import Terrain, terrains
 
+DEEPEST_CORE = 9.0  # on a logarithmic axis, in powers of e from the start
 ROUNDS = 12
 QUANTILES = np.array([0.005, 0.16, 0.5, 0.84, 0.995])
 
@@ -167,6 +168,10 @@ def _covering(problem: Problem, terrain: Terrain, core: Core) -> Core:
     if any(wall.kind == "pole" for wall in terrain.walls):
         start = places[-1]
         places = np.clip(places, start + 0.999 * (low - start), start + 0.999 * (high - start))
+        # Paths may run towards a pole for ever, but what happens there soon stops mattering.
+        middle = float(terrain.warp(start))
+        ends = np.clip([core.low, core.high], middle - DEEPEST_CORE, middle + DEEPEST_CORE)
+        core = Core(*ends, np.clip(core.centre, middle - 1, middle + 1), min(core.width, 2.0))
     wanted = terrain.warp(np.clip(places, low, high))
     walls = terrain.warp(np.array([low, high]))
     first, last = np.clip([min(core.low, *wanted), max(core.high, *wanted)], *walls)
@@ -220,7 +225,8 @@ class _Tour:
             kill = visit.kill + discount
             mass = sweeps.spread(visit.columns, visit.weights, kill, mass * is_open, visit.length)
             spent += visit.length * mass
-            self._look(mode, visit, mass * visit.undefined, visit.time)
+            time = visit.time + visit.length * (not problem.is_endless)
+            self._look(mode, visit, mass * visit.undefined, time)
         spent /= spent.sum()
         if self.visits[mode]:
             final = spent if problem.is_endless else mass
@@ -251,7 +257,8 @@ class _Tour:
             return axis.core  # paths stay put, which says nothing of the scale
         low, high = min(found[0][0], found[1][0]), max(found[0][-1], found[1][-1])
         # Paths that pile up at a cut-off end would have gone much further.
-        low -= 2 * (high - low) * (axis.kind(0) == "none" and shares[0] > 0.05)
-        high += 2 * (high - low) * (axis.kind(1) == "none" and shares[-1] > 0.05)
+        extent = high - low
+        low -= 2 * extent * (axis.kind(0) == "none" and shares[0] > 0.05)
+        high += 2 * extent * (axis.kind(1) == "none" and shares[-1] > 0.05)
         core = Core(low, high, found[0][2], 0.7 * (found[0][3] - found[0][1]))
         return _covering(self.problem, axis.terrain, core)

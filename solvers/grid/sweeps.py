@@ -5,14 +5,14 @@ A chain is `columns` and `weights`, both (N, K), and `kill` (N). One implicit st
     (shift + kill) V - sum over k of weights (V[columns] - V) = load,    floor <= V <= ceiling,
 
 by policy iteration on the obstacles. Each linear system is solved along lines of nodes, which is
-exact for one state, and otherwise serves as a symmetric Gauss-Seidel preconditioner of BiCGStab.
+exact for one state, and otherwise makes an incomplete block factorisation for BiCGStab.
 Everything that numba compiles is in this file, since its cache misses edits to other files.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from numba import njit
@@ -23,12 +23,19 @@ from dslc.dsl.arrays import Array
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}, "no_cfunc_wrapper": True}
+
+
 def _compiled(function: Function) -> Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
     try:
-        return njit(cache=True, **options)(function)  # type: ignore[no-any-return]
+        return cast(Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # there is no folder that the cache could be written to
-        return njit(**options)(function)  # type: ignore[no-any-return]
+        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+
+
+def _helper(function: Function) -> Function:
+    """With no way in from Python and no reference counts, it compiles in half the time."""
+    return cast(Function, njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
 
 
 class Chain(NamedTuple):
@@ -38,14 +45,27 @@ class Chain(NamedTuple):
     floor: Array
     ceiling: Array
     held: Array  # written: -1 on the floor, 1 on the ceiling, and otherwise 0
-    work: Array  # (WORK_ROWS, N)
     line: int  # nodes in a line
     single: bool  # whether there is at most one continuous state
+    # The rest is room to work in.
+    work: Array
+    across: NDArray[np.uint32]
+    across_rates: Array
+    bounds: NDArray[np.uint32]
 
 
-WORK_ROWS = 16
 _BAND = 2  # the row of `work` with the diagonal, between those of the two bands on each side
-_DIAGONAL, _UNIT, _RESIDUAL, _CHANGE, _KRYLOV = 5, 6, 7, 8, 9
+_DIAGONAL, _UNIT, _RESIDUAL, _CHANGE, _PULLED, _KRYLOV, _ROWS = 5, 6, 7, 8, 9, 10, 15
+_KEPT = 0.98  # of the row sums; all of them would leave pivots near 0
+_LEEWAY = 0.1  # a residual at a few nodes counts for this much, beside the mean square
+
+
+def empty_chain(count: int, width: int, line: int, single: bool) -> Chain:
+    kill, floor, ceiling, held = np.zeros((4, count))
+    links = np.zeros((count, width), np.uint32), np.empty((count, width))
+    across = np.empty(count * width, np.uint32), np.empty(count * width)
+    room = np.empty((_ROWS, count)), *across, np.empty((2, count + 1), np.uint32)
+    return Chain(*links, kill, floor, ceiling, held, line, single, *room)
 
 
 @_compiled
@@ -59,7 +79,7 @@ def settle(
     """
     change, goal = chain.work[_CHANGE], -1.0
     while True:
-        misfit = _residual(chain, value, load, shift, slack)
+        misfit, holds = _residual(chain, value, load, shift, slack)
         if goal < 0:
             goal = max(1.0, slack[2] * misfit)
             if misfit == 0:
@@ -70,7 +90,9 @@ def settle(
             _precondition(chain, chain.work[_RESIDUAL], change)
             effort -= 1
         else:
-            effort -= _bicgstab(chain, shift, max(goal / 2, 1e-4 * misfit), effort)
+            # Where obstacles act, what they hold may yet change.
+            cut = 0.03 if holds else 1e-6
+            effort -= _bicgstab(chain, shift, max(0.8 * goal, cut * misfit), effort)
         for i in range(len(value)):
             if chain.held[i] == 0:
                 value[i] += change[i]
@@ -80,14 +102,20 @@ def settle(
 
 @_compiled
 def begin_step(
-    later: Array, latest: Array, stride: float, first: bool, value: Array, carried: Array
+    recent: Array, stride: float, known: int, scale: float, value: Array, carried: Array
 ) -> float:
-    """BDF2, or Euler for the `first` step: predicts `value`, fills `carried`, returns the shift."""
-    trend = 0.0 if first else 1.0
+    """Predicts `value` and fills `carried`, from the last three values. Returns the shift.
+
+    It takes BDF2, or Euler's method where no step is `known` yet. A step that was too stiff to follow
+    counts for no more than the value and its `scale`, or BDF2 would overshoot through 0.
+    """
+    trend, bend = 1.0 * (known > 0), 1.0 * (known > 3)
     for i in range(len(value)):
-        rise = trend * (later[i] - latest[i])
-        value[i] = later[i] + rise
-        carried[i] = ((1 + trend / 2) * later[i] + rise / 2) / stride
+        most = abs(recent[2, i]) + scale
+        rise = min(max(trend * (recent[2, i] - recent[1, i]), -most), most)
+        guess = rise + bend * (rise - recent[1, i] + recent[0, i])
+        value[i] = recent[2, i] + min(max(guess, -most / 2), most / 2)
+        carried[i] = ((1 + trend / 2) * recent[2, i] + rise / 2) / stride
     return (1 + trend / 2) / stride
 
 
@@ -97,17 +125,17 @@ def advance(
     values: Array,
     held: Array,
     strides: Array,
-    first: bool,
+    known: int,
     source: Array,
     discount: float,
     slack: Array,
     effort: int,
 ) -> float:
-    """Steps of a chain that stays the same, from rows 0 and 1 of `values` into those that follow."""
+    """Steps of a chain that stays the same, from the first three `values` to the rest."""
     load, worst = np.empty(len(source)), 0.0
     for k in range(len(strides)):
-        value = values[k + 2]
-        shift = begin_step(values[k + 1], values[k], strides[k], first and k == 0, value, load)
+        value = values[k + 3]
+        shift = begin_step(values[k : k + 3], strides[k], known + k, np.inf, value, load)
         for i in range(len(load)):
             load[i] += source[i]
         misfit = settle(chain, value, load, shift + discount, slack, effort)
@@ -145,11 +173,13 @@ def spread(
     return rested
 
 
-@_compiled
-def _residual(chain: Chain, value: Array, load: Array, shift: float, slack: Array) -> float:
-    """Also decides which nodes an obstacle holds."""
+@_helper
+def _residual(
+    chain: Chain, value: Array, load: Array, shift: float, slack: Array
+) -> tuple[float, bool]:
+    """Decides which nodes are held. Returns the norm, and whether an obstacle holds any."""
     columns, weights, work = chain.columns, chain.weights, chain.work
-    worst = 0.0
+    worst, squares, holds = 0.0, 0.0, False
     for i in range(len(value)):
         here, own = value[i], shift + chain.kill[i]
         residual, diagonal = load[i] - own * here, abs(own)
@@ -168,38 +198,58 @@ def _residual(chain: Chain, value: Array, load: Array, shift: float, slack: Arra
         unit = 1 / (abs(own) * (slack[0] + slack[1] * abs(here)) + 1e-14 * diagonal * abs(here))
         chain.held[i], work[_DIAGONAL, i] = held, diagonal
         work[_UNIT, i], work[_RESIDUAL, i] = unit, residual
-        if not abs(residual) * unit <= worst and worst == worst:
-            worst = abs(residual) * unit
-    return worst
+        worst, squares = max(worst, abs(residual) * unit), squares + (residual * unit) ** 2
+        holds |= held != 0 and low < high
+    return _norm(worst, squares, len(value)), holds
 
 
-@_compiled
+@_helper
+def _norm(worst: float, squares: float, count: int) -> float:
+    return float(_LEEWAY * worst + np.sqrt(squares / count))
+
+
+@_helper
 def _factor(chain: Chain, shift: float) -> bool:
-    """The LU factors of the five bands of each line. True if they leave nothing out."""
+    """The LU factors of the five bands of each line. True if they leave nothing out.
+
+    Links to earlier lines are listed from the front of `across`, and to later ones from the back.
+    Each pivot gives up what returns to it through earlier lines, which keeps the row sums.
+    """
     columns, weights, band = chain.columns, chain.weights, chain.work
-    whole = True
+    targets, rates, bounds, returns = chain.across, chain.across_rates, chain.bounds, band[_PULLED]
+    whole, front, back = True, 0, len(targets)
+    bounds[0, 0], bounds[1, 0] = front, back
     for first in range(0, len(weights), chain.line):
         last = first + chain.line
         # Of the two rows before: the inverse pivot and the two entries to its right.
         pivot1 = near1 = far1 = pivot2 = near2 = far2 = 0.0
         for i in range(first, last):
-            before2 = before1 = near = far = 0.0
+            before2 = before1 = near = far = onward = 0.0
             pivot = shift + chain.kill[i] if chain.held[i] == 0 else band[_DIAGONAL, i]
             for k in range(weights.shape[1] if chain.held[i] == 0 else 0):
                 j, weight = np.int64(columns[i, k]), weights[i, k]
                 if weight == 0 or j == i:
                     continue
-                banded = first <= j < last and abs(j - i) <= 2
-                if not banded or (weight < 0 and not chain.single):
-                    # Negative weights would make the sweeps from line to line unstable.
-                    whole = False
-                    pivot += max(weight, 0.0)
+                if first <= j < last and abs(j - i) <= 2 and (weight > 0 or chain.single):
+                    pivot += weight
+                    before2 -= weight if j == i - 2 else 0.0
+                    before1 -= weight if j == i - 1 else 0.0
+                    near -= weight if j == i + 1 else 0.0
+                    far -= weight if j == i + 2 else 0.0
+                    continue
+                whole = False
+                if weight < 0:  # it would make the sweeps from line to line unstable
                     continue
                 pivot += weight
-                before2 -= weight if j == i - 2 else 0.0
-                before1 -= weight if j == i - 1 else 0.0
-                near -= weight if j == i + 1 else 0.0
-                far -= weight if j == i + 2 else 0.0
+                if j < first:
+                    targets[front], rates[front] = j, weight
+                    front += 1
+                    pivot -= _KEPT * weight * returns[j]
+                elif j >= last:
+                    back -= 1
+                    targets[back], rates[back] = j, weight
+                    onward += weight
+            bounds[0, i + 1], bounds[1, i + 1], returns[i] = front, back, onward
             before2 *= pivot2
             before1 = (before1 - before2 * near2) * pivot1
             near -= before1 * far1
@@ -207,10 +257,12 @@ def _factor(chain: Chain, shift: float) -> bool:
             band[0, i], band[1, i], band[_BAND, i] = before2, before1, pivot
             band[3, i], band[4, i] = near * pivot, far * pivot
             pivot2, near2, far2, pivot1, near1, far1 = pivot1, near1, far1, pivot, near, far
+        if last < len(weights):
+            _solve_line(band, returns, first, last)
     return whole
 
 
-@_compiled
+@_helper
 def _solve_line(band: Array, x: Array, first: int, last: int) -> None:
     one = two = 0.0
     for i in range(first, last):
@@ -222,29 +274,29 @@ def _solve_line(band: Array, x: Array, first: int, last: int) -> None:
         x[i] = one
 
 
-@_compiled
+@_helper
 def _precondition(chain: Chain, given: Array, x: Array) -> None:
-    columns, weights, line = chain.columns, chain.weights, chain.line
-    lines = len(x) // line
-    for i in range(len(x)):
-        x[i] = 0.0
-    for turn in range(2 * lines - 1):
-        first = line * (turn if turn < lines else 2 * lines - 2 - turn)
-        for i in range(first, first + line):
-            x[i] = 0.0
-        pulled = chain.work[WORK_ROWS - 1]
+    targets, rates, bounds, line = chain.across, chain.across_rates, chain.bounds, chain.line
+    pulled = chain.work[_PULLED]
+    for first in range(0, len(x), line):
         for i in range(first, first + line):
             total = given[i]
-            if lines > 1 and chain.held[i] == 0:
-                for k in range(weights.shape[1]):
-                    total += max(weights[i, k], 0.0) * x[columns[i, k]]
+            for k in range(bounds[0, i], bounds[0, i + 1]):
+                total += rates[k] * x[targets[k]]
+            x[i] = total
+        _solve_line(chain.work, x, first, first + line)
+    for first in range(len(x) - 2 * line, -1, -line):
+        for i in range(first, first + line):
+            total = 0.0
+            for k in range(bounds[1, i + 1], bounds[1, i]):
+                total += rates[k] * x[targets[k]]
             pulled[i] = total
         _solve_line(chain.work, pulled, first, first + line)
         for i in range(first, first + line):
-            x[i] = pulled[i]
+            x[i] += pulled[i]
 
 
-@_compiled
+@_helper
 def _apply(chain: Chain, shift: float, x: Array, product: Array) -> None:
     columns, weights = chain.columns, chain.weights
     for i in range(len(x)):
@@ -258,7 +310,7 @@ def _apply(chain: Chain, shift: float, x: Array, product: Array) -> None:
             product[i] = chain.work[_DIAGONAL, i] * here
 
 
-@_compiled
+@_helper
 def _dot(a: Array, b: Array, unit: Array) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -266,18 +318,18 @@ def _dot(a: Array, b: Array, unit: Array) -> float:
     return total
 
 
-@_compiled
+@_helper
 def _move(x: Array, r: Array, length: float, step: Array, image: Array, unit: Array) -> float:
-    """Updates a solution and its residual, whose largest entry it returns."""
-    worst = 0.0
+    """Updates a solution and its residual, whose norm it returns."""
+    worst = squares = 0.0
     for i in range(len(x)):
         x[i] += length * step[i]
         r[i] -= length * image[i]
-        worst = max(worst, abs(r[i]) * unit[i])
-    return worst
+        worst, squares = max(worst, abs(r[i]) * unit[i]), squares + (r[i] * unit[i]) ** 2
+    return _norm(worst, squares, len(x))
 
 
-@_compiled
+@_helper
 def _bicgstab(chain: Chain, shift: float, goal: float, most: int) -> int:
     """Van der Vorst's method, from the residual to the change. Returns the iterations used."""
     work = chain.work

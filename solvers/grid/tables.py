@@ -19,6 +19,7 @@ from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.nodes import TIME, Node, apply, where
+from dslc.solvers.grid.exits import exit_condition
 from dslc.solvers.grid.frontier import stopping_signs
 from dslc.solvers.grid.lattice import Lattice
 from dslc.solvers.grid.payoffs import Obstacle, Payoffs
@@ -258,5 +259,5 @@ def _settled(payoffs: Payoffs, value: Node, costs: dict[Obstacle, Node]) -> Node
             _is_due(obstacle), apply("min" if obstacle.sense > 0 else "max", value, cost), value
         )
     if payoffs.exit:
-        value = where(apply("le", 0, payoffs.exit.margin), payoffs.exit.cost, value)
+        value = where(exit_condition(problem), payoffs.exit.cost, value)
     return value

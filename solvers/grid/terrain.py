@@ -18,7 +18,7 @@ from dslc.dsl.degree import degrees, depends, is_zero
 from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.model import Jump
 from dslc.dsl.nodes import TIME, Node
-from dslc.solvers.grid.exits import aligned_margins
+from dslc.solvers.grid.exits import aligned_margins, has_exited
 
 SAMPLES = 64
 MOST_LANDMARKS = 12
@@ -149,13 +149,12 @@ def _wall(problem: Problem, k: int, inward: int, landmarks: Array) -> Wall:
 def _written_walls(problem: Problem, k: int, inward: int) -> Iterator[Wall]:
     jumps = any(not is_zero(jump.shift[k]) for jump in problem.jumps)
     noise = problem.diffusion[k]
-    porous = jumps and (is_zero(noise) or depends(noise, problem.u))
+    porous = is_zero(noise) or (jumps and depends(noise, problem.u))
+    porous = porous and not has_exited(problem)
     for margin in aligned_margins(problem):
         found = threshold(problem, margin)
         if found and found.index == k and found.slope * inward < 0:
-            yield Wall(
-                found.place, "porous" if porous and found.place != problem.start[k] else "exit"
-            )
+            yield Wall(found.place, "porous" if porous else "exit")
     for limit in problem.constraints:
         for found in filter(None, (threshold(problem, entry) for entry in entries(limit.margin))):
             if found.index == k and found.slope * inward > 0:
