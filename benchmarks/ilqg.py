@@ -56,6 +56,7 @@ def lqr() -> dslc.Model:
 
 CASES = {
     "unicycle": Case(shipped("unicycle"), "euler", peers.unicycle(), 250.0393200, 4, None, 2),
+    "lqr50": Case(lqr, "euler", peers.lqr(), 287.5926155, 1, None, 2),
     "cartpole": Case(
         shipped("cartpole", limit=INF), "rk4", peers.cartpole(INF), 18.77984013, 140, 1e-5
     ),
@@ -66,7 +67,6 @@ CASES = {
     ),
     "quad_box": Case(shipped("quadrotor"), "rk4", peers.quadrotor(0.5, 4), 30.77916636, 19, 1e-6),
     "chain50": Case(shipped("chain"), "rk4", peers.chain(), 19.15671486, 14, 1e-6),
-    "lqr50": Case(lqr, "euler", peers.lqr(), 287.5926155, 1, None, 2),
 }
 
 

@@ -169,7 +169,8 @@ class _Action(crocoddyl.ActionModelAbstract):
 def by_crocoddyl(task: Task, iterations: int) -> Run:
     model = task.built_in() if task.built_in else _Action(task)
     problem = crocoddyl.ShootingProblem(task.start, [model] * task.steps, model)
-    problem.nthreads = 1  # on one core, a second thread would slow it a hundredfold
+    if task.built_in:
+        problem.nthreads = 1  # on one core, a second thread would slow it a hundredfold
     is_bounded = np.isfinite(task.bounds[0])
     solver = (crocoddyl.SolverBoxDDP if is_bounded else crocoddyl.SolverDDP)(problem)
     controls = crocoddyl.StdVec_VectorXs()

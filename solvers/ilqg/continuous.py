@@ -92,4 +92,5 @@ def _simulated(problem: Problem, request: Request, result: Result, replaces: boo
     if replaces:
         notes = (_SIMULATED,)
         return replace(counted, value=value, error=found.error, notes=notes, region=found.region)
+    assert found.error is not None
     return replace(counted, error=max(result.error, abs(value - result.value) + found.error))

@@ -58,7 +58,8 @@ def sharpened(fine: Level, coarse: Level, order: int) -> Level:
     def correction(new: Array, old: Array, order: int) -> Array:
         times = fine.plan.times[: len(new)]
         change = interpolate(times[::2], new[::2] - old, times) / (2**order - 1)
-        return np.clip(change, -np.abs(new) / 2, np.abs(new) / 2)
+        limited: Array = np.clip(change, -np.abs(new) / 2, np.abs(new) / 2)
+        return limited
 
     assert fine.plan.gains is not None and coarse.plan.gains is not None
     gains = fine.plan.gains + correction(fine.plan.gains, coarse.plan.gains, 1)
