@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,7 @@ SURVEY_PATHS, POOL = 512, 4096
 EXPLORERS = 4  # one path in so many
 EXPLORER_WEIGHT = 0.4  # in the regression, which squares it
 LIVES = 3  # of an explorer
+LEASH = 5.0  # deviations by which a failed mode's paths may leave those of its parent
 JITTER = 0.35  # of the deviation of all that paths visit
 
 
@@ -42,7 +44,7 @@ class Terrain:
     pool: Array  # states by columns, from all times
     survival: float  # the share of paths that meet no exit
 
-    @property
+    @cached_property
     def deviation(self) -> Array:
         """Robust, and never zero."""
         low, middle, high = np.quantile(self.pool, [0.1, 0.5, 0.9], axis=1)
@@ -97,10 +99,13 @@ def continues(landing: Node, paid: Node, left: Node) -> Node:
 
 def survey(walker: Walker, start: Array, random: np.random.Generator) -> Terrain:
     cloud = _walked(walker, np.repeat(start[:, None], SURVEY_PATHS, 1), random)
-    lengths = np.diff(walker.mesh)
-    times = random.choice(len(lengths), POOL, p=lengths / lengths.sum()) + 1
-    pool = cloud.states[times, :, random.integers(SURVEY_PATHS, size=POOL)].T
-    return Terrain(walker.dynamics, pool, float(cloud.links.mean(1).prod()))
+    return pooled(walker.dynamics, cloud, walker.mesh, random)
+
+
+def pooled(dynamics: Dynamics, cloud: Cloud, mesh: Array, random: np.random.Generator) -> Terrain:
+    times = random.choice(len(mesh) - 1, POOL, p=np.diff(mesh) / (mesh[-1] - mesh[0])) + 1
+    pool = cloud.states[times, :, random.integers(cloud.states.shape[-1], size=POOL)].T
+    return Terrain(dynamics, pool, float(cloud.links.mean(1).prod()))
 
 
 def grow(
@@ -111,7 +116,7 @@ def grow(
     random: np.random.Generator,
     parents: Sequence[Cloud] = (),
 ) -> Cloud:
-    """In a failed mode, a path follows one of the `parents` until a time of its own."""
+    """In a failed mode, a path follows one of the `parents` until a time of its own, or if it strays."""
     steps, explorers = len(walker.mesh) - 1, -(-paths // EXPLORERS)
     fresh = terrain.anywhere(min(explorers * (LIVES + 1), 4 * POOL), random)
     first = terrain.near(np.repeat(start[:, None], paths, 1), random)
@@ -123,7 +128,10 @@ def grow(
         states[:, dropped] = fresh[:, random.integers(fresh.shape[1], size=len(dropped))]
         link[dropped] = 0
         for i, parent in enumerate(parents):
-            waiting = np.flatnonzero(failing[i :: len(parents)] > k) * len(parents) + i
+            own, known = states[:, i :: len(parents)], parent.states[k + 1][:, :SURVEY_PATHS]
+            reach = LEASH * np.fmax(known.std(1), terrain.deviation)[:, None]
+            strays = (np.abs(own - known.mean(1)[:, None]) > reach).any(0)
+            waiting = np.flatnonzero((failing[i :: len(parents)] > k) | strays) * len(parents) + i
             states[:, waiting], link[waiting] = parent.states[k + 1][:, waiting], 0
 
     return _walked(walker, first, random, renew)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.nodes import TIME, Node, apply
 from dslc.solvers.simulation.exits import compared
 
-MOST_CURVED, MOST_RIDGES, MOST_RANKS = 8, 24, 4
+MOST_CURVED, MOST_RIDGES, MOST_CONTESTS = 8, 24, 2
+SOFTNESS = (0.1, 0.3, 1.0)  # of the spread between rivals
 MOST_EXAMINED = 64  # candidates of each kind
 SAME = 0.9995  # a correlation of ranks above which two coordinates say the same
 _PASSING = ("add", "sub", "neg", "mul", "div", "named", "transpose", "gather", "stack", "sum")
@@ -31,6 +32,13 @@ class Coordinates:
     axes: tuple[Node, ...]  # the states, with a periodic one as its sine and cosine
     payoffs: tuple[Node, ...]  # the terminal term first
     own: tuple[int | None, ...]  # for each axis, the key that says the same
+
+    @property
+    def has_spare_axes(self) -> bool:
+        return bool(self.keys) and None in self.own
+
+    def keys_alone(self) -> Coordinates:
+        return replace(self, axes=self.keys, own=tuple(range(len(self.keys))))
 
 
 def find_coordinates(problem: Problem, sample: Array, end: float) -> Coordinates:
@@ -50,10 +58,11 @@ def find_coordinates(problem: Problem, sample: Array, end: float) -> Coordinates
     judge = _Judge(x, sample)
     curved = [c for c in _first(_curved(roots, sides, x)) if not judge.is_ridge(c)]
     ridges = judge.distinct(_first(_ridges(roots, x)))
-    ranks = judge.distinct(_first(_ranks(roots, x)))[:MOST_CURVED]
-    if len(ridges) > MOST_RIDGES or ranks:  # then only those that mix states earn a spline
+    contests = _first(_contests(roots, x))[:MOST_CONTESTS]
+    races = [part for rivals in contests for part in _softened(rivals, judge.spread(rivals))]
+    if len(ridges) > MOST_RIDGES or races:  # then only those that mix states earn a spline
         ridges = [ridge for ridge in ridges if judge.mixes(ridge)][:MOST_RIDGES]
-    keys = judge.distinct([*ranks, *curved[:MOST_CURVED], *ridges])
+    keys = judge.distinct([*races, *curved[:MOST_CURVED], *ridges])
     axes = list(_axes(problem))
     payoffs = [lumps[0], *(c for c in (*lumps[1:], flows[0]) if degree(c, x) > 1)]
     return Coordinates(
@@ -97,7 +106,8 @@ def _curved(roots: list[Node], sides: list[Node], x: Node) -> Iterator[Node]:
         if node.op not in (*_PASSING, "matmul") and not _is_contest(node, x)
         for arg in node.args
     ]
-    return (c for c in (*sides, *inner) if c.size == 1 and degree(c, x) > 1)
+    smooth = (c for c in inner if not any(_is_contest(part, x) for part in nodes.walk([c])))
+    return (c for c in (*sides, *smooth) if c.size == 1 and degree(c, x) > 1)
 
 
 def _is_contest(node: Node, x: Node) -> bool:
@@ -106,26 +116,31 @@ def _is_contest(node: Node, x: Node) -> bool:
     return node.op in ("max", "min") and node.size == 1 and all(depends(a, x) for a in node.args)
 
 
-def _ranks(roots: list[Node], x: Node) -> Iterator[Node]:
-    """The winner of each maximum or minimum and its nearest rivals, which may yet overtake it."""
+def _contests(roots: list[Node], x: Node) -> Iterator[Node]:
+    """The rivals in each maximum, as a column; those of a minimum change sign."""
     taken: set[Node] = set()
     for node in reversed(list(nodes.walk(roots))):
         if node in taken or not _is_contest(node, x):
             continue
-        better, worse = ("max", "min") if node.op in ("max", "largest") else ("min", "max")
+        kind = "max" if node.op in ("max", "largest") else "min"
         rivals, pending = [], list(node.args)
         while pending:
-            if (part := nodes.unnamed(pending.pop())).op == better and part.size == 1:
+            if (part := nodes.unnamed(pending.pop())).op == kind and part.size == 1:
                 taken.add(part)
                 pending += part.args
             else:
                 rivals += [entry for entry in _entries(part) if depends(entry, x)]
-        leaders: list[Node] = []
-        for rival in rivals:
-            for place, leader in enumerate(leaders):
-                leaders[place], rival = apply(better, leader, rival), apply(worse, leader, rival)
-            leaders = [*leaders, rival][:MOST_RANKS]
-        yield from leaders
+        yield nodes.stack(rivals) * (1 if kind == "max" else -1)
+
+
+def _softened(rivals: Node, spread: float) -> list[Node]:
+    """A smooth maximum, and how it grows with its softness, which tells how close the race is."""
+    top = apply("largest", rivals)
+    sharp, middle, soft = (
+        width * apply("log", apply("sum", apply("exp", (rivals - top) / width)))
+        for width in (nodes.param("softness", share * spread) for share in SOFTNESS)
+    )
+    return [top + middle, soft - middle, middle - sharp]
 
 
 class _Judge:
@@ -151,6 +166,10 @@ class _Judge:
     def matches(self, scalars: list[Node], others: list[Node]) -> tuple[int | None, ...]:
         alike = np.abs(self._orders(scalars) @ self._orders(others).T) > SAME
         return tuple(int(row.argmax()) if row.any() else None for row in alike)
+
+    def spread(self, column: Node) -> float:
+        values = np.nan_to_num(evaluate([column], self.point)[0][..., 0])
+        return float(np.median(values.std(1))) or 1.0
 
     def _slopes(self, scalar: Node) -> Array:
         slopes = evaluate([gradient(scalar, self.x)], self.point)[0][..., 0]

@@ -82,16 +82,16 @@ class _Backward(Backward):
         super().__init__(dynamics, basis)
         problem, self.plant = dynamics.problem, plant
         later, missed = self.later[problem.mode], nodes.symbol("missed")
-        self.steering = Stage(held_control(problem, later, self.slope), [problem.x], self.fits)
+        self.steering = Stage([*held_control(problem, later, self.slope), later], [problem.x], self.fits)
         self.ahead = Stage([fading(problem) * (later + missed)], [problem.x, missed], self.fits)
 
     def totals(self, mesh: Array, seed: int) -> Callable[..., Sequence[Array]]:
         steering, ahead = self.steering.timetable(mesh), self.ahead.timetable(mesh)
 
         def at(k: int, states: Array, missed: Array, fits: Sequence[Array]) -> Sequence[Array]:
-            controls, stiffness = self.steering(steering[k], [states], fits)
+            controls, stiffness, later = self.steering(steering[k], [states], fits)
             landing, costs = self.plant.step(mesh, k, states, controls)
-            return costs + self.ahead(ahead[k], [landing, missed], fits)[0], stiffness
+            return costs + self.ahead(ahead[k], [landing, missed], fits)[0], stiffness, later
 
         return at
 

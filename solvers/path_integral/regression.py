@@ -25,7 +25,7 @@ from dslc.solvers.path_integral.cloud import Cloud, new_seed, weights
 from dslc.solvers.path_integral.smoothing import Smoother
 from dslc.solvers.path_integral.stage import Stage, rows
 from dslc.solvers.path_integral.steps import Dynamics, held_control
-from dslc.solvers.path_integral.strategy import fitted_values, has_decisions, settle
+from dslc.solvers.path_integral.strategy import fitted_values, has_decisions, is_steered, settle
 from dslc.solvers.simulation.symbols import ARRIVAL, is_finite
 
 FORGETTING = 10.0  # times in the whole run
@@ -60,11 +60,11 @@ class Backward:
         dynamics, problem, missed = self.dynamics, self.dynamics.problem, nodes.symbol("missed")
         control, stiffness = held_control(problem, self.later[problem.mode], self.slope)
         backup = dynamics.backup(self.later, control)
-        outputs = [backup.target + backup.carried * missed, stiffness]
+        outputs = [backup.target + backup.carried * missed, stiffness, self.later[problem.mode]]
         return Stage(outputs, [problem.x, missed], self.fits, dynamics.normals, dynamics.uniforms)
 
     def totals(self, mesh: Array, seed: int) -> Callable[..., Sequence[Array]]:
-        """From a step, its states, r+ and the next fits, to Y and the rate of the feedback."""
+        """From a step, its states, r+ and the next fits, to Y, the feedback's rate and V+."""
         table = self.targets.timetable(mesh)
         return lambda k, states, missed, fits: self.targets(
             table[k], [states, missed], fits, (seed, 0, k)
@@ -77,7 +77,7 @@ class Backward:
         fit = np.zeros(basis.size)
         (scalars,) = self.scalars(np.empty(0), [states[:, :FRAME_PATHS]])
         fit[: basis.frame_size] = basis.frame(scalars)
-        centre = np.nan_to_num(np.median(np.nan_to_num(totals[:, :65])))
+        centre = _bulk(totals)[1]
         totals = totals - centre  # so that its square does not swamp the noise
         chunk = min(max(CHUNK_DOUBLES // basis.count // 64, 8) * 64, paths)
         design, gram = rows(basis.count + 1, chunk), np.zeros((basis.count + 1,) * 2)
@@ -90,10 +90,24 @@ class Backward:
         return np.nan_to_num(fit, posinf=0, neginf=0)
 
 
+def _bulk(values: Array) -> Array:
+    """A low, a middle and a high value."""
+    ordered = np.sort(np.nan_to_num(values[0, :FRAME_PATHS]))
+    return ordered[(np.array([0.05, 0.5, 0.95]) * len(ordered)).astype(np.intp)]
+
+
+def _restraint(later: Array) -> Array:
+    """Weights that stop outlying values from bending the fit, which the control would chase."""
+    low, middle, high = _bulk(later)
+    excess = np.abs(later - middle) / (high - low) if high > low else np.zeros(later.shape)
+    restraint: Array = 1 / np.fmax(excess, 1)
+    return restraint
+
+
 def _memory(problem: Problem, mesh: Array) -> Array:
-    """The share of r+ that each step keeps. Errors pile up only through a decision; r+ is noisy."""
+    """The share of r+ that each step keeps. Its noise would spoil the gradient that a control needs."""
     span = mesh[-1] - mesh[0]
-    return np.exp(-np.diff(mesh) / span * (0 if has_decisions(problem) else FORGETTING))
+    return np.exp(-np.diff(mesh) / span * (FORGETTING if problem.u.size or not has_decisions(problem) else 0))
 
 
 def _has_left(problem: Problem) -> Node:
@@ -105,6 +119,7 @@ def _has_left(problem: Problem) -> Node:
 class Sweep:
     table: Array  # a fit for each time
     stiffness: float  # the typical rate of the feedback at the last step
+    misfit: float  # the typical mean square of r
 
 
 def sweep(
@@ -122,13 +137,15 @@ def sweep(
     design, misses = backward.design.timetable(mesh), backward.misses.timetable(mesh)
     totals_at, memory = backward.totals(mesh, seed), _memory(backward.dynamics.problem, mesh)
     missed, weight, stiffness = np.zeros((1, paths)), weights(paths), 0.0
-    smoother = Smoother(backward.basis.fine_groups)
+    smoother, misfits = Smoother(backward.basis.fine_groups), []
     for k in reversed(range(steps)):
         states, later = cloud.states[k], [t[k + 1] for t in tables]
-        totals, rates = totals_at(k, states, memory[k] * missed * cloud.links[k], later)
-        table[k] = backward.fitted(design[k], states, totals, weight, smoother)
+        totals, rates, ahead = totals_at(k, states, memory[k] * missed * cloud.links[k], later)
+        pull = weight * _restraint(ahead) if is_steered(backward.dynamics.problem) else weight
+        table[k] = backward.fitted(design[k], states, totals, pull, smoother)
         (missed,) = backward.misses(misses[k], [states, totals], [t[k] for t in tables])
+        misfits.append(smoother.noise)
         if k == steps - 1:
             stiffness = float(np.quantile(np.nan_to_num(rates), 0.75))
         report()
-    return Sweep(table, stiffness)
+    return Sweep(table, stiffness, float(np.mean(np.sqrt(misfits)) ** 2))

@@ -8,6 +8,7 @@ so the scouts show where to fit, and afterwards how much weight the fitted sampl
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node, apply, where
-from dslc.solvers.path_integral.cloud import Walker, continues, new_seed
+from dslc.solvers.path_integral.cloud import JITTER, Cloud, Terrain, continues, new_seed, pooled
 from dslc.solvers.path_integral.stage import Stage
 from dslc.solvers.path_integral.steps import Dynamics
 from dslc.solvers.simulation.symbols import STEP
@@ -26,31 +27,47 @@ GROUPS, GROUP_PATHS, ROUNDS = 64, 64, 4
 SEEN = 20  # times that the sampler should have met a path's neighbourhood
 
 
-class Scouts(Walker):
-    """As a `Walker`, they go where the weight is. `dynamics` is that of the passive problem."""
+@dataclass(frozen=True, eq=False)
+class _Sent:
+    ends: Array  # by rows
+    weights: Array
+    yields: Array  # the costs, less the tilt's martingale
+    value: float
+
+
+class Scouts:
+    """`dynamics` is that of the passive problem."""
 
     def __init__(self, dynamics: Dynamics, mesh: Array, random: np.random.Generator) -> None:
         self.dynamics, self.mesh, self.random = dynamics, mesh, random
         self.stage = self._stage(nodes.zeros(dynamics.problem.x.size))
-        self.timetable = self.stage.timetable(mesh)
         self.ends = random.standard_normal((GROUPS, dynamics.noises))
         for _ in range(ROUNDS):
-            ends, weights, _ = self._sent(self.stage, mesh)
-            self.ends = ends[random.choice(len(ends), len(ends), p=weights)]
+            sent = self._sent(self.stage, mesh)
+            self.ends = random.choice(sent.ends, len(sent.ends), p=sent.weights)
+        self.value = sent.value  # rough, on this mesh
 
-    def step(self, k: int, states: Array, landing: Array, link: Array, seed: int) -> None:
-        if not k:
-            self.record = self._record(self.random.choice(self.ends, states.shape[1]))
-        self.record[-1] = 1
-        arrays = [states, self.record]
-        self.stage(self.timetable[k], arrays, (), (seed, 0, k), [landing, self.record])
-        link[:] = self.record[-1]
+    def cloud(self, mesh: Array, paths: int) -> tuple[Cloud, Terrain]:
+        """Paths to where the weight is, with a spread at the start that fades as they get there."""
+        start, seed = self.dynamics.problem.start, new_seed(self.random)
+        record = self._record(self.random.choice(self.ends, paths))
+        states, links = np.empty((len(mesh), len(start), paths)), np.empty((len(mesh) - 1, paths))
+        states[0] = start[:, None]
+        for k, row in enumerate(self.stage.timetable(mesh)[:-1]):
+            self.stage(row, [states[k], record], (), (seed, 0, k), [states[k + 1], record])
+            links[k] = record[-1]
+        states = np.nan_to_num(states, posinf=0, neginf=0)
+        terrain = pooled(self.dynamics, Cloud(states, links > 0), mesh, self.random)
+        offsets = JITTER * states.std(2).max(0)[:, None] * self.random.standard_normal(states[0].shape)
+        for k, left in enumerate((mesh[-1] - mesh) / (mesh[-1] - mesh[0])):
+            states[k] += left * offsets
+        return Cloud(states, links > 0), terrain
 
     def unseen(self, slope: Node, mesh: Array, value: float, paths: int) -> float:
         """The share of the weight that so many paths, tilted by this gradient, will have missed."""
-        _, weights, yields = self._sent(self._stage(slope), mesh)
-        surprise = float(self.dynamics.problem.risk) * (yields - value)
-        return float(weights[surprise > math.log(paths / SEEN)].sum())
+        sent = self._sent(self._stage(slope), mesh)
+        surprise = float(self.dynamics.problem.risk) * (sent.yields - value)
+        return float(sent.weights[surprise > math.log(paths / SEEN)].sum())
 
     def _stage(self, slope: Node) -> Stage:
         """A record is the noise still to come, the cost, the log weight over k, and being alive."""
@@ -71,8 +88,7 @@ class Scouts(Walker):
         sums = np.repeat([[0.0], [0.0], [1.0]], len(ends), 1)
         return np.vstack([ends.T * math.sqrt(self.mesh[-1] - self.mesh[0]), sums])
 
-    def _sent(self, stage: Stage, mesh: Array) -> tuple[Array, Array, Array]:
-        """The ends by rows, their weights, and the costs less the tilt's martingale."""
+    def _sent(self, stage: Stage, mesh: Array) -> _Sent:
         problem, (ends, likelihood) = self.dynamics.problem, self._drawn()
         states, record = np.repeat(problem.start[:, None], len(ends), 1), self._record(ends)
         seed = new_seed(self.random)
@@ -83,7 +99,8 @@ class Scouts(Walker):
         scores = float(problem.risk) * costs + likelihood
         scores = np.where(np.isfinite(scores), scores, -1e300)
         weights = np.exp(scores - scores.max())
-        return ends, weights / weights.sum(), costs + record[-2]
+        value = (scores.max() + np.log(weights.mean())) / float(problem.risk)
+        return _Sent(ends, weights / weights.sum(), costs + record[-2], float(value))
 
     def _drawn(self) -> tuple[Array, Array]:
         """Ends, and the logarithm of their true density over the mixture's."""

@@ -20,6 +20,7 @@ class Smoother:
     def __init__(self, groups: Sequence[slice]) -> None:
         self.groups = [group for group in groups if group.stop > group.start]
         self.penalties = np.full(len(self.groups), 1e-6)
+        self.noise = 0.0  # the mean square that the last fit left
 
     def coefficients(self, gram: Array, paths: int) -> Array:
         """The first row of the Gram matrix is that of the constant, and the last the target's."""
@@ -32,7 +33,7 @@ class Smoother:
         inverse = np.linalg.inv(scaled + np.diag(ridge))
         solved = inverse @ moments
         solved += inverse @ (moments - scaled @ solved - ridge * solved)
-        noise = max(gram[-1, -1] - solved @ (2 * moments - scaled @ solved), 0) / paths
+        self.noise = noise = max(gram[-1, -1] - solved @ (2 * moments - scaled @ solved), 0) / paths
         freedom, found = 1 - ridge * np.diag(inverse), unit * solved
         for i, group in enumerate(self.groups):
             wanted = freedom[group].sum() * noise / (found[group] @ found[group] * gram[0, 0])

@@ -25,6 +25,7 @@ from dslc.solvers.simulation.refine import Finding, Goal, converge
 
 COLE_HOPF, FEYNMAN_KAC, BSDE = "Cole-Hopf", "Feynman-Kac", "regression BSDE"
 WORK = 25.0  # roughly core-seconds, for the fresh paths
+LEAST_STEPS = 128  # hedged variance falls with the step, so short steps cost little
 AIM = 0.75  # of the allowed error
 FEWEST_EFFECTIVE = 100
 MOST_UNSEEN = 0.25  # of the weight; past it, the scouts cannot say how wrong the value is
@@ -56,11 +57,12 @@ def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
         return _by_fixed_steps(result, sampled, policy, request)
     work = WORK if request.budget is None else request.budget - (time.perf_counter() - began)
     goal = Goal(None, max(min(work, WORK), 0.2), request.seed, request.progress, True, paths)
+    goal = replace(goal, least_steps=LEAST_STEPS)
     found = _on_fresh_paths(sampled, policy, goal, request.allowed, trained.value)
     if found.fault:
         return failure(method, found.fault)
     result = _with_value(result, found, _notes(problem, trained.policy, method))
-    return _with_unseen_weight(result, trainer, trained, found.paths) if passive else result
+    return _with_unseen_weight(result, trainer, trained, found.paths) if trainer.scouts else result
 
 
 def failure(method: str, reason: str) -> Result:

@@ -47,6 +47,11 @@ def has_decisions(problem: Problem) -> bool:
     return chosen or any(failure.rate is None for failure in problem.failures)
 
 
+def is_steered(problem: Problem) -> bool:
+    """Whether the value's gradient moves the paths: by the control, or by nature's worst case."""
+    return bool(problem.u.size) or not nodes.vanishes(problem.risk)
+
+
 def fitted_values(
     problems: Problems, basis: Basis, fits: Mapping[Mode, Node], box: Array | None = None
 ) -> dict[Mode, Feedback]:

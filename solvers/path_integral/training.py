@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -26,16 +27,18 @@ from dslc.solvers.path_integral.regression import Backward, sweep
 from dslc.solvers.path_integral.scouts import Scouts
 from dslc.solvers.path_integral.stage import check_room
 from dslc.solvers.path_integral.steps import Dynamics
-from dslc.solvers.path_integral.strategy import Fits, has_decisions, idle_control
+from dslc.solvers.path_integral.strategy import Fits, has_decisions, idle_control, is_steered
 from dslc.solvers.policy import Feedback, Policy
 from dslc.solvers.simulation.mesh import graded_mesh
 
-COARSE, FINE = Richness(12, 48, 40), Richness(24, 110, 130)
-FIRST_STEPS, FIRST_PATHS, MOST_STEPS, MOST_PATHS = 32, 2048, 512, 2**16
+QUADRATIC, COARSE, FINE = Richness(0, 0, 0), Richness(12, 48, 40), Richness(24, 110, 130)
+FIRST_STEPS, FIRST_PATHS, MOST_STEPS, MOST_PATHS = 32, 2048, 384, 2**14
 PATHS_PER_FEATURE, FEWEST_PATHS = 24, 64
 MOST_ITERATIONS = 8
 SETTLED = 0.02  # the relative change of the value at which the paths have found their place
-WORK = 9.0  # roughly core-seconds
+DIVERGED = 9.0  # times the mean square that the last fit left
+AS_GOOD = 1.3  # times the mean square that a richer basis leaves
+WORK = 8.0  # roughly core-seconds
 MOST_DOUBLES = 2**26  # in the clouds of all modes
 DISCOUNTED_LENGTH, FROZEN = 8.0, 0.25  # of an endless run in 1/discount; the share that is used
 
@@ -55,6 +58,8 @@ class Trained:
     region: Array
     level: Level
     features: int
+    misfit: float
+    stiffness: float
 
 
 class Trainer:
@@ -66,11 +71,23 @@ class Trainer:
         self.policy = _first_policy(self.problems, request.warm)
         self.end, self.stiffness, self.spent = problem.end, 0.0, 0.0
         self.deadline = time.perf_counter() + (request.budget or math.inf) / 2
-        self.coordinates: Coordinates | None = None
-        self.backwards: dict[tuple[Mode, Richness], Backward] = {}
+        self.backwards: dict[tuple[Mode, Basis], Backward] = {}
         if problem.is_endless:
             self.end = self._endless_end()
-        self.scouts = passive and Scouts(Dynamics(passive), self.mesh(FIRST_STEPS), self.random)
+        self.scouts, self.guided = None, False
+        if passive and not nodes.vanishes(passive.risk):
+            self.scouts = Scouts(Dynamics(passive), self.mesh(FIRST_STEPS), self.random)
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        walker = self.walker(self.problem.mode, self.mesh(FIRST_STEPS))
+        terrain = cloud.survey(walker, self.problem.start, self.random)
+        return find_coordinates(self.problem, terrain.anywhere(512, self.random), self.end)
+
+    def level(self, steps: int, richness: Richness) -> Level:
+        """With as few paths as so many features can do with."""
+        paths = PATHS_PER_FEATURE * Basis(self.coordinates, richness).count // 64 * 64
+        return Level(steps, max(paths, FIRST_PATHS), richness)
 
     def walker(self, mode: Mode, mesh: Array) -> cloud.Walker:
         return cloud.Walker(self.dynamics[mode], self.policy.modes[mode], mesh)
@@ -81,71 +98,98 @@ class Trainer:
     def run(self) -> Trained:
         options, problem = self.request.options, self.problem
         steps = min(max(FIRST_STEPS, self._busy_steps()), options.get("steps", MOST_STEPS))
-        if self.scouts:
-            self.improved(Level(FIRST_STEPS, FIRST_PATHS, FINE), self.scouts)
-        found = self.iterated(Level(steps, FIRST_PATHS, COARSE))
+        found = self._scouted(self.scouts, steps) if self.scouts else self._climbed(steps)
+        found = self._leaner(found)
         if options:
-            steps, paths = options.get("steps", 4 * steps), options.get("paths", 8 * FIRST_PATHS)
-            richness = FINE if paths >= 4 * FIRST_PATHS else COARSE
-            return self.improved(Level(steps, max(paths, FEWEST_PATHS), richness))
+            steps, paths = options.get("steps", 4 * steps), options.get("paths", 4 * found.level.paths)
+            return self.improved(Level(steps, max(paths, FEWEST_PATHS), found.level.richness))
         steers = problem.u.size or has_decisions(problem)
-        found = self.improved(replace(found.level, richness=FINE))
         for _ in range(2 if steers else 1):
             if not (level := self._finer(found.level, 4 if steers else 2)):
                 break
-            previous, found = found, self.improved(level)
+            previous, found = found, self._unless_worse(found, level)
             if abs(found.value - previous.value) < self.request.allowed(found.value) / 2:
                 break
         return found
 
+    def _climbed(self, steps: int) -> Trained:
+        """Through richer and richer bases, since a poor one is safer while paths are far astray."""
+        ladder = [QUADRATIC] * is_steered(self.problem) + [COARSE]
+        ladder += [FINE] * (self.request.options.get("paths", MOST_PATHS) >= 2 * FIRST_PATHS)
+        found = self.iterated(self.level(steps, ladder[0]))
+        for richness in ladder[1:]:
+            found = self._unless_worse(found, self.level(steps, richness))
+        return found
+
+    def _scouted(self, scouts: Scouts, steps: int) -> Trained:
+        """Paths under the fitted control take over, unless they lose what the scouts found."""
+        self.guided, level = True, self.level(steps, FINE)
+        self.improved(level)  # which tells how fine the last steps must be
+        led, self.guided = self.improved(level), False
+        free = self.iterated(level)
+        margin = 0.5 / abs(float(scouts.dynamics.problem.risk)) + SETTLED * abs(scouts.value)
+        if abs(free.value - scouts.value) <= abs(led.value - scouts.value) + margin:
+            return free
+        self.guided, self.policy, self.stiffness = True, led.policy, led.stiffness
+        return led
+
     def iterated(self, level: Level) -> Trained:
         found = self.improved(level)
-        steered = self.problem.u.size or not nodes.vanishes(self.problem.risk)
-        for _ in range(MOST_ITERATIONS if steered else 0):
+        for _ in range(MOST_ITERATIONS if is_steered(self.problem) else 0):
             if self.spent > WORK / 3 or time.perf_counter() > self.deadline:
                 break
             previous, found = found, self.improved(level)
-            if abs(found.value - previous.value) <= SETTLED * abs(found.value):
+            if _agree(found, previous, SETTLED):
                 break
         return found
+
+    def _unless_worse(self, found: Trained, level: Level) -> Trained:
+        """A control can chase the errors of a rich fit, until it diverges."""
+        other = self.improved(level)
+        if other.misfit <= DIVERGED * found.misfit or _agree(other, found, SETTLED):
+            return other
+        self.policy = found.policy
+        return found
+
+    def _leaner(self, whole: Trained) -> Trained:
+        """Without the states themselves as coordinates, if the model's own serve as well."""
+        coordinates = self.coordinates
+        if not coordinates.has_spare_axes:
+            return whole
+        self.coordinates = coordinates.keys_alone()
+        lean = self.improved(whole.level)
+        if lean.misfit <= AS_GOOD * whole.misfit and _agree(lean, whole, SETTLED / 4):
+            return lean
+        self.coordinates, self.policy = coordinates, whole.policy
+        return whole
 
     def _finer(self, level: Level, most: float) -> Level | None:
         """The level that has up to so many times the steps and paths, if the work allows any."""
         left = min(WORK - self.spent, self.deadline - time.perf_counter())
         for factor in most * 0.85 ** np.arange(12):
             steps = min(int(factor * level.steps), max(MOST_STEPS, level.steps))
-            finer = Level(steps, min(int(factor * level.paths / 64) * 64, MOST_PATHS), FINE)
+            finer = Level(steps, min(int(factor * level.paths / 64) * 64, MOST_PATHS), level.richness)
             doubles = steps * finer.paths * self.problem.x.size * len(self.problems)
             if factor > 1.2 and self._seconds(finer) <= left and doubles <= MOST_DOUBLES:
                 return finer
         return None
 
     def _seconds(self, level: Level) -> float:
-        assert self.coordinates is not None
         count, problem = Basis(self.coordinates, level.richness).count, self.problem
         evaluations = 5 + 6 * bool(problem.u.size) + 2 * len(rates(problem))
-        path = 1.2e-11 * count**2 + 1.5e-10 * count * evaluations + 8e-9 * problem.x.size + 1e-8
-        return len(self.problems) * level.steps * (level.paths * path + 3e-4 + 2e-8 * count**2)
+        path = 2e-11 * count**2 + 2e-10 * count * evaluations + 1.5e-8 * problem.x.size + 2e-8
+        return len(self.problems) * level.steps * (level.paths * path + 6e-4 + 5e-8 * count**2)
 
-    def improved(self, level: Level, guide: cloud.Walker | None = None) -> Trained:
-        """One pass, on paths under the latest policy or the `guide`."""
-        problem, mesh = self.problem, guide.mesh if guide else self.mesh(level.steps)
-        walkers = {mode: guide or self.walker(mode, mesh) for mode in self.problems}
-        terrain = cloud.survey(walkers[problem.mode], problem.start, self.random)
-        if self.coordinates is None:
-            sample = terrain.anywhere(512, self.random)
-            self.coordinates = find_coordinates(problem, sample, self.end)
+    def improved(self, level: Level) -> Trained:
+        """One pass, on paths under the latest policy or, if `guided`, on the scouts'."""
+        problem, mesh = self.problem, self.mesh(level.steps)
+        check_room(len(mesh) * level.paths * problem.x.size * len(self.problems))
+        clouds, terrain = self._clouds(mesh, level.paths)
         basis = Basis(self.coordinates, level.richness)
-        if "paths" not in self.request.options:
-            level = replace(
-                level, paths=max(level.paths, PATHS_PER_FEATURE * basis.count // 64 * 64)
-            )
-        check_room(len(mesh) * level.paths * problem.x.size * len(walkers))
-        clouds = self._clouds(walkers, terrain, level.paths)
         tables: dict[Mode, Array] = {}
         activity = f"fitting {basis.count} features on {level.paths:,} paths"
         for mode in self.problems:
-            if (key := (mode, level.richness)) not in self.backwards:
+            if (key := (mode, basis)) not in self.backwards:
                 self.backwards[key] = self.backward(mode, basis)
             found = sweep(
                 self.backwards[key],
@@ -163,11 +207,15 @@ class Trainer:
         assert feedback.value is not None
         value, control = evaluate([feedback.value, feedback.control], at_start(problem))
         region = terrain.region(problem)
-        return Trained(self.policy, value.item(), control[:, 0], region, level, basis.count)
+        return Trained(self.policy, value.item(), control[:, 0], region, level, basis.count, found.misfit, found.stiffness)
 
-    def _clouds(
-        self, walkers: dict[Mode, cloud.Walker], terrain: cloud.Terrain, paths: int
-    ) -> dict[Mode, cloud.Cloud]:
+    def _clouds(self, mesh: Array, paths: int) -> tuple[dict[Mode, cloud.Cloud], cloud.Terrain]:
+        start = self.problem.start
+        if self.scouts and self.guided:
+            found, terrain = self.scouts.cloud(mesh, paths)
+            return {self.problem.mode: found}, terrain
+        walkers = {mode: self.walker(mode, mesh) for mode in self.problems}
+        terrain = cloud.survey(walkers[self.problem.mode], start, self.random)
         clouds: dict[Mode, cloud.Cloud] = {}
         for mode in reversed(self.problems):
             parents = [
@@ -175,9 +223,8 @@ class Trainer:
                 for other in clouds
                 if any(mode_after(self.problems[other], f) == mode for f in self.problem.failures)
             ]
-            start = self.problem.start
             clouds[mode] = cloud.grow(walkers[mode], terrain, start, paths, self.random, parents)
-        return clouds
+        return clouds, terrain
 
     def mesh(self, steps: int) -> Array:
         """Steps shrink towards the horizon, as far as its feedback is fast; an endless run's grow."""
@@ -213,6 +260,10 @@ class Trainer:
             if cloud.survey(walker, problem.start, self.random).survival < 1e-3:
                 break
         return start + float(length)
+
+
+def _agree(first: Trained, second: Trained, share: float) -> bool:
+    return abs(first.value - second.value) <= share * abs(first.value)
 
 
 def at_start(problem: Problem) -> dict[nodes.Node, Array]:
