@@ -107,6 +107,30 @@ def execution(size=10, price=0.1, final=0.01):
 PROBLEMS = {"lqg": lqg, "well1": lambda: well(1), "well2": lambda: well(2), "exec": execution}
 
 
+def hjb100_truth(size=100, count=512):
+    """Points where paths go with the best control there, and the value at the start.
+
+    exp(-V) = E[2/(1 + |y|^2)] with y normal, and 1/(1 + a) is the integral of exp(-s (1 + a)).
+    """
+    logs = torch.linspace(-25, 5, 1201, dtype=torch.float64)
+
+    def value(t, x):
+        s = logs.exp()
+        blur = 1 + 4 * (1 - t[:, None]) * s
+        terms = logs - s - size / 2 * blur.log() - s / blur * (x * x).sum(1, keepdim=True)
+        return -terms.logsumexp(1) - torch.log(2 * (logs[1] - logs[0]))
+
+    random = np.random.default_rng(1)
+    t = torch.tensor(random.random(count))
+    x = ((2 * t[:, None]).sqrt() * torch.tensor(random.normal(size=(count, size)))).requires_grad_()
+    (slope,) = torch.autograd.grad(value(t, x).sum(), x)
+    return (t.numpy(), x.detach().numpy(), -slope.numpy()), value(0 * t[:1], 0 * x[:1]).item()
+
+
+class Finished(Exception):
+    """Ends training at once, without the error bar that a solve would go on to find."""
+
+
 def relative_error(found, truth):
     return float(np.linalg.norm(found - truth) / np.linalg.norm(truth))
 
@@ -116,17 +140,26 @@ class Meter:
 
     def __init__(self, truth, seconds, floor=0.0):
         """Training ends after `seconds`, or once the error is under `floor`."""
-        self.truth, self.seconds, self.floor = truth, seconds, floor
-        self.times, self.errors, self.began = [], [], time.process_time()
+        self.truth, self.patience, self.floor = truth, seconds, floor
+        self.times, self.errors = [], []
+        self.restart()
 
-    def is_done(self, policy):
-        now = time.process_time() - self.began
-        if not self.times or now > 1.05 * self.times[-1] or now > self.seconds:
+    def restart(self):
+        self.began = time.process_time()
+
+    @property
+    def seconds(self):
+        return time.process_time() - self.began
+
+    def look(self, policy):
+        now = self.seconds
+        if not self.times or now > 1.05 * self.times[-1] or now > self.patience:
             t, x, best = self.truth
             self.times.append(now)
             self.errors.append(relative_error(policy(t, x), best))
             self.began = time.process_time() - now
-        return now > self.seconds or self.errors[-1] < self.floor
+        if now > self.patience or self.errors[-1] < self.floor:
+            raise Finished
 
     def time_to(self, level):
         """From which the error stays under the level; infinite if it never does."""

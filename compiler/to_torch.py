@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from dslc.dsl.arrays import ARITHMETIC, ELEMENTWISE, NUMPY, Array, Arrays
 from dslc.dsl.errors import ModelError
@@ -62,7 +63,7 @@ class Tensors(Arrays):
         if a.shape[-1] == 1:
             return a * b
         if a.ndim == 2:
-            return (b.mT @ a.T).mT if b.shape[-1] > 1 else (b[..., 0] @ a.T)[..., None]
+            return linear(b.mT, a).mT if b.shape[-1] > 1 else linear(b.squeeze(-1), a).unsqueeze(-1)
         if b.ndim > 2 and b.shape[-1] == 1 and a.shape[-2] == 1:
             return (a.mT * b).sum(-2, keepdim=True)
         return a @ b
@@ -210,7 +211,7 @@ class TorchFunction:
 
 
 def _rows(rows: slice) -> Operation:
-    return lambda a: a[..., rows, :]
+    return lambda a: a.narrow(-2, rows.start, rows.stop - rows.start)
 
 
 def _under_branches(roots: Sequence[Node]) -> set[Node]:

@@ -13,8 +13,9 @@ from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import jacobian
 from dslc.dsl.degree import ZERO, degree, degrees
-from dslc.dsl.evaluate import evaluate
+from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.nodes import TIME
+from dslc.solvers.dare.controls import idle
 
 HORIZONS = 7.0  # of the discount's own time, for which endless paths are followed
 UNMOVED_SHARE = 0.1  # of its size: the width given to a state that paths leave where it is
@@ -89,6 +90,14 @@ def _floors(problem: Problem) -> Array:
         is_noisy = (degrees([problem.diffusion], {})[0] > ZERO).any(1)
         floor[is_noisy & ~noise.any(1) & (drift[:, 0] == 0) & np.isnan(floor)] = 0
     return np.where(np.array(problem.state_kinds) == "continuous", floor, np.nan)
+
+
+def growth_rate(problem: Problem) -> float:
+    """At which states near the start run apart while the controls are idle; 0 if they do not."""
+    (drift,) = substitute([problem.drift], {problem.u: idle(problem)})
+    inputs = {TIME: np.full((1, 1), problem.start_time), problem.x: problem.start[:, None]}
+    (slopes,) = evaluate([jacobian(drift, problem.x)], inputs)
+    return float(np.linalg.eigvals(np.nan_to_num(slopes, posinf=0, neginf=0)).real.max(initial=0))
 
 
 def last_time(problem: Problem) -> float:

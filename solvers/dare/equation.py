@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -33,6 +33,7 @@ from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.dare.controls import Choice, best_control, controlled_part
 
 ORDERS = {1: 23, 2: 7}  # of the rule that averages over a jump's size, by its entries
+OTHER_ORDERS = {1: 29, 2: 9}  # for the evidence, so that the first rule's error shows in it
 CHUNK_ENTRIES = 400_000  # of a batch of Hessians, which then stays in the cache
 OBSTACLE_WEIGHT = 8.0  # k, over the length of the problem
 
@@ -42,18 +43,19 @@ class Weights:
     """The tensors that stand for the symbols of the networks, and the params that have changed."""
 
     device: str
+    dtype: torch.dtype = torch.float64
     tensors: dict[Node, Tensor] = field(default_factory=dict)
     params: Mapping[Node, Array] = field(default_factory=dict)
 
     def tensor(self, array: Array | float) -> Tensor:
-        return torch.as_tensor(array, dtype=torch.float64, device=self.device)
+        return torch.as_tensor(array, dtype=self.dtype, device=self.device)
 
     def arrays(self) -> dict[Node, Array]:
         return {symbol: numbers(tensor).copy() for symbol, tensor in self.tensors.items()}
 
 
 def numbers(tensor: Tensor) -> Array:
-    array: Array = tensor.detach().cpu().numpy()
+    array: Array = tensor.detach().cpu().double().numpy()
     return array
 
 
@@ -66,7 +68,9 @@ class Function:
         """`wide` says that it makes a matrix of the state's size for each point."""
         used = frozenset().union(*(node.symbols for node in outputs))
         self.weights, self.symbols = weights, [s for s in weights.tensors if s in used]
-        self.compiled = TorchFunction([TIME, *inputs, *self.symbols], outputs, weights.device)
+        self.compiled = TorchFunction(
+            [TIME, *inputs, *self.symbols], outputs, weights.device, weights.dtype
+        )
         self.chunk = max(16, min(8192, CHUNK_ENTRIES // inputs[0].size ** (1 + wide)))
         self.params: Mapping[Node, Array] | None = None
 
@@ -104,12 +108,16 @@ def length(problem: Problem) -> float:
     return 1 / float(problem.discount) if problem.is_endless else problem.end - problem.start_time
 
 
-def size_rule(law: Law | None) -> list[tuple[Node, dict[Node, Node]]]:
-    return outcomes(law, ORDERS[law.symbol.size if law else 1])
+def size_rule(
+    law: Law | None, orders: Mapping[int, int] = ORDERS
+) -> list[tuple[Node, dict[Node, Node]]]:
+    return outcomes(law, orders[law.symbol.size if law else 1])
 
 
-def _average(node: Node, law: Law | None) -> Node:
-    return nodes.total(weight * substitute([node], size)[0] for weight, size in size_rule(law))
+def _average(node: Node, law: Law | None, orders: Mapping[int, int] = ORDERS) -> Node:
+    return nodes.total(
+        weight * substitute([node], size)[0] for weight, size in size_rule(law, orders)
+    )
 
 
 def exited(problem: Problem) -> Node:
@@ -147,7 +155,7 @@ def final_values(problem: Problem) -> dict[Mode, Node]:
             values[mode] = apply(
                 "min" if obstacle.side > 0 else "max", values[mode], obstacle.payoff
             )
-    return values
+    return dict(zip(values, substitute(list(values.values()), {TIME: problem.end}), strict=True))
 
 
 class Equation:
@@ -190,11 +198,16 @@ class Equation:
     @cached_property
     def flow(self) -> Node:
         """F, which still holds the control's symbols."""
-        return gradient(self.value, TIME) + self.hamiltonian - self.problem.discount * self.value
+        return self._flow(self.hamiltonian)
+
+    def _flow(self, H: Node) -> Node:
+        return gradient(self.value, TIME) + H - self.problem.discount * self.value
 
     @cached_property
     def residual(self) -> Node:
-        residual = self.flow
+        return self._obstructed(self.flow)
+
+    def _obstructed(self, residual: Node) -> Node:
         for obstacle in self.obstacles:
             gap = self.pull * (obstacle.payoff - self.value)
             residual = apply("min" if obstacle.side > 0 else "max", residual, gap)
@@ -246,7 +259,9 @@ class Equation:
     @cached_property
     def residuals(self) -> Function:
         """With the obstacles, and without."""
-        return self.closed_loop([self.residual, self.flow], wide=True)
+        other = hamiltonian(self.problem, self.values, partial(_average, orders=OTHER_ORDERS))
+        flow = self._flow(other)
+        return self.closed_loop([self._obstructed(flow), flow], wide=True)
 
     @cached_property
     def price(self) -> Function:

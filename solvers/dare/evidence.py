@@ -23,6 +23,7 @@ from dslc.solvers.interface import CONFIDENCE
 
 ASTRAY_SHARE = 0.01  # of the policy's paths, beyond which the domain does not hold them
 LOST_SCOUTS = 0.02  # the share of the scouts, the worst, that are left out
+WORST_GAPS = 0.995  # the quantile that stands for the largest
 PROBES = 8
 
 
@@ -55,7 +56,7 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
     points = cloud.at(t, np.repeat(np.arange(count), visits))
     signed, size, gap, lost = _by_mode(ordered, points, lambda e, p: _residuals(e, p, random), 4)
     fading = np.exp(-float(problem.discount) * (t - problem.start_time))
-    touch = (gap * fading).reshape(count, visits).max(1)
+    touch = _touches(gap.reshape(count, visits), fading.reshape(count, visits), cloud.own)
     signed, size, lost = ((a * worth).reshape(count, visits).mean(1) for a in (signed, size, lost))
     missed = _missed_at_ends(ordered, cloud)
     signed, size = (
@@ -81,6 +82,19 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
         bool(cloud.astray[own].mean() <= ASTRAY_SHARE) and math.isfinite(value),
         bool(np.quantile(lost[own], 0.9) > 0.3 * np.median(size[own])),
     )
+
+
+def _touches(gap: Array, fading: Array, own: int) -> Array:
+    """For each path, the most that V misses an obstacle by, where that binds.
+
+    The worst gap lies along the edge of the stopping set, which paths cross between their visits.
+    """
+    touch: Array = (gap * fading).max(1)
+    for group in (slice(own), slice(own, None)):
+        if (binds := gap[group] > 0).any():
+            worst = np.quantile(gap[group][binds], WORST_GAPS) * math.sqrt(binds.any(1).mean())
+            touch[group] = np.maximum(touch[group], worst * fading[group][binds].max())
+    return touch
 
 
 def _upper_mean(sizes: Array) -> float:

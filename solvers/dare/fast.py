@@ -24,7 +24,7 @@ from dslc.dsl.calculus import gradient
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.dare.chart import Chart, chart_for
-from dslc.solvers.dare.domain import Domain, times_at
+from dslc.solvers.dare.domain import Domain, growth_rate, times_at
 from dslc.solvers.dare.equation import (
     Equation,
     Function,
@@ -48,7 +48,7 @@ STRENGTH, OUTLIER, HEIGHT = 4, 30, 8
 HASTE = 4.0  # the value changes faster at the edge of the domain than is usual within it
 
 GUIDED_STEPS, FITTING_STEPS = 4, 12
-FIRST_INERTIA, INERTIA_DECAY = 30.0, 0.6  # the former in units of the discount
+FIRST_INERTIA, INERTIA_DECAY = 30.0, 0.65  # the former in units of the discount
 
 
 @dataclass(eq=False)
@@ -95,7 +95,11 @@ class Fast:
             )
         self._compile()
         self._calibrate(cloud)
-        self.inertia = FIRST_INERTIA / length(problem) * problem.is_endless
+        self.inertia = (
+            FIRST_INERTIA / length(problem) + 5 * growth_rate(problem)
+            if problem.is_endless
+            else 0.0
+        )
         self._guided: dict[Mode, Function] = {}
         if guide is not None:
             self._follow(guide, cloud)

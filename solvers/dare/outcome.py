@@ -22,6 +22,7 @@ from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Feedback, Policy
 
 _GAMES = (Feature.ADVERSARIAL_STOP, Feature.ADVERSARIAL_FAILURE)
+ROUNDING = 1e-9
 _WITHIN = 0.005  # the share of the paths beyond each end of the region
 
 
@@ -61,7 +62,7 @@ def unjudged(problem: Problem, best: Checkpoint, method: str) -> Result:
     return Result(
         "failed",
         evidence.value if math.isfinite(evidence.value) else None,
-        evidence.bound + 1e-13 * abs(evidence.value) if math.isfinite(evidence.bound) else None,
+        evidence.bound + ROUNDING * abs(evidence.value) if math.isfinite(evidence.bound) else None,
         control if np.isfinite(control).all() else None,
         lambda: policy,
         method,

@@ -110,19 +110,23 @@ def _over_region(problem: Problem, x: Array, random: Generator) -> Array:
 
 
 def follow(
-    equations: Equations, domain: Domain, counts: tuple[int, int], steps: int, random: Generator
+    equations: Equations,
+    domain: Domain,
+    counts: tuple[int, int],
+    steps: int,
+    random: Generator,
+    end: float = np.inf,
 ) -> Cloud:
     """`counts` are of the policy's own paths and of scouts. Fast dynamics get more than `steps`."""
     walk = _Walk(list(equations.values()), domain, counts, random)
-    end = last_time(walk.problem)
+    end = min(end, last_time(walk.problem))
     longest = (end - walk.t) / steps
-    times, states, modes = [walk.t], [walk.x], [walk.mode]
+    moments = [(walk.t, walk.x, walk.mode)]
     while walk.t < end:
         walk.advance(longest, end)
-        times.append(walk.t), states.append(walk.x), modes.append(walk.mode)  # type: ignore[func-returns-value]
-    return Cloud(
-        np.array(times), np.array(states), np.array(modes), counts[0], walk.exits(), walk.astray
-    )
+        moments.append((walk.t, walk.x, walk.mode))
+    times, states, modes = map(np.array, zip(*moments, strict=True))
+    return Cloud(times, states, modes, counts[0], walk.exits(), walk.astray)
 
 
 class _Walk:

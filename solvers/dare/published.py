@@ -26,7 +26,7 @@ from dslc.dsl.calculus import gradient
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply
-from dslc.solvers.dare.equation import Equation, Function, Weights
+from dslc.solvers.dare.equation import Equation, Function, Weights, final_values
 from dslc.solvers.dare.paths import Cloud
 from dslc.solvers.dare.smoothing import is_smooth
 from dslc.solvers.policy import Policy
@@ -60,7 +60,7 @@ class Published:
         device: str,
         random: Generator,
     ) -> None:
-        self.problem, self.random, self.weights = problem, random, Weights(device)
+        self.problem, self.random, self.weights = problem, random, Weights(device, torch.float32)
         self.method, self.steps = f"neural HJB solver, recipe {name}", 0
         visited = np.transpose([cloud.visited().min(0), cloud.visited().max(0)])
         box = np.where(np.isnan(problem.region), visited, problem.region)
@@ -69,7 +69,9 @@ class Published:
             self._gated if name == "dgm-lstm" else self._plain,
             nodes.stack([TIME, problem.x]),
         )
-        value = network(z, 1) + (problem.terminal if name == "paper" else 0)
+        final = final_values(problem)[problem.mode]
+        own = network(z, 1)
+        value = own + (final if name == "paper" else 0)
         control = problem.u
         if control.size:
             control = network(z, control.size) + (guide.modes[problem.mode].control if guide else 0)
@@ -80,18 +82,18 @@ class Published:
         self.is_convex = self._seems_convex(slope)
         if self.is_convex and Feature.BOUNDS in features(problem):
             slope = problem.u - nodes.clip(problem.u - slope, problem.lower, problem.upper)
-        missed = substitute([value - problem.terminal], {TIME: problem.end})[0]
+        missed = substitute([own + (0 if name == "paper" else -final)], {TIME: problem.end})[0]
         self.terms = equation.closed_loop([equation.residual, missed, slope, problem.u])
         self.optimiser = torch.optim.Adam(self.weights.tensors.values(), fused=True)
 
     def step(self, cloud: Cloud) -> float:
         residual, missed, slope, control = self.terms(*self._batch())
-        loss = _norm(residual) + _norm(missed) + _norm(slope)
-        descent = (
-            loss
-            if self.is_convex
-            else loss - _norm(slope) + (slope.detach() * control).sum(1).mean()
-        )
+        loss = sum(map(torch.linalg.vector_norm, (residual, missed, slope))) / math.sqrt(BATCH)
+        descent = loss
+        if not self.is_convex:
+            descent = (
+                loss - slope.norm() / math.sqrt(BATCH) + (slope.detach() * control).sum() / BATCH
+            )
         self.optimiser.param_groups[0]["lr"] = LEARNING_RATE / (1 + self.steps / HALVING_STEPS)
         self.steps += 1
         if math.isfinite(found := loss.item()):
@@ -128,8 +130,8 @@ class Published:
 
     def _plain(self, z: Node, outputs: int) -> Node:
         for _ in range(2):
-            half = self._layer(z, WIDTH) * 0.5
-            z = half + half * apply("tanh", half)  # SiLU
+            z = self._layer(z, WIDTH)
+            z = z + z * apply("tanh", z)  # SiLU of twice the argument
         return self._layer(z, outputs)
 
     def _gated(self, z: Node, outputs: int) -> Node:
@@ -141,8 +143,3 @@ class Published:
             keep, forget, read = gate(memory), gate(memory), gate(memory)
             memory = (1 - forget) * gate(memory * read) + keep * memory
         return self._layer(memory, outputs)
-
-
-def _norm(terms: Tensor) -> Tensor:
-    size: Tensor = torch.linalg.vector_norm(terms) / math.sqrt(len(terms))
-    return size

@@ -17,8 +17,8 @@ from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.solvers.dare.controls import idle
-from dslc.solvers.dare.domain import Domain, unexplored
-from dslc.solvers.dare.equation import Equation, Equations, Weights
+from dslc.solvers.dare.domain import Domain, growth_rate, unexplored
+from dslc.solvers.dare.equation import Equation, Equations, Weights, length
 from dslc.solvers.dare.evidence import weigh
 from dslc.solvers.dare.fast import Fast
 from dslc.solvers.dare.outcome import Checkpoint, judged, unjudged
@@ -31,6 +31,7 @@ TRAINING_SECONDS, SIMULATION_WORK = 35.0, 10.0
 HISTORY_POINTS = 300
 FIRST_REVIEW, LONGEST_ROUND = 7, 30  # in steps of the `fast` recipe
 MOST_RESCALINGS = 4
+WIDE, QUICK_SECONDS = 24, 1.0  # states, and the time of an assessment, beyond which paths are few
 AMPLE, ENOUGH = 0.03, 0.6  # of the tolerance: stop at once, and stop when progress is slow
 SLOW, STALLED = 0.5, 0.9  # the error's ratio over a round
 MOST_PRIOR_STATES = 16  # beyond which compiling iLQG takes longer than it saves
@@ -83,6 +84,7 @@ class Training:
         self.best: Checkpoint | None = None
         self.merits: list[float] = []  # since the network last changed
         self.rescalings = 0
+        self.assessed = 0, 0.0  # the step of the last assessment, and the seconds that it took
         self.recipe, self.domain, self.cloud = self._first_recipe()
 
     @property
@@ -146,11 +148,12 @@ class Training:
         return Published(problem, name, cloud, guide, request.device, self.random), domain, cloud
 
     def _assess(self) -> Checkpoint:
-        equations, is_wide = self.recipe.equations, self.problem.x.size > 24
+        began, equations, is_wide = self.seconds, self.recipe.equations, self.problem.x.size > WIDE
         paths = 128 if len(self.history) < 20 or is_wide else 256
         steps = 48 if self.problem.is_endless else 12 if len(self.history) < 20 else 24
         cloud = follow(equations, self.domain, (paths, 2 * paths), steps, self.random)
         evidence = weigh(equations, cloud, 2 if is_wide else 6, self.random)
+        self.assessed = len(self.history), self.seconds - began
         return Checkpoint(equations, self.recipe.weights.arrays(), cloud, evidence)
 
     def _review(self) -> bool:
@@ -185,20 +188,20 @@ class Training:
 
     def _final(self) -> Checkpoint:
         """The better of the last weights and the best, weighed on paths that chose neither."""
-        latest = self._assess()
+        latest = (
+            self.best if self.best and self.assessed[0] == len(self.history) else self._assess()
+        )
         if self.best is not None and not latest.evidence.merit <= self.best.evidence.merit:
             latest = self.best
         weights = latest.equations[self.problem.mode].weights
         weights.tensors |= {s: weights.tensor(array) for s, array in latest.weights.items()}
         self.best, own = latest, latest.cloud.visited(slice(latest.cloud.own))
         domain = self.domain.around(own, latest.cloud.visited())
-        paths, steps = (
-            256 if self.problem.x.size > 24 else 1024,
-            128 if self.problem.is_endless else 48,
-        )
+        paths = 1024 if self.assessed[1] < QUICK_SECONDS and self.problem.x.size <= WIDE else 256
+        steps, visits = 96 if self.problem.is_endless else 48, 16 if paths > 256 else 6
         cloud = follow(latest.equations, domain, (paths, paths // 2), steps, self.random)
         return replace(
-            latest, cloud=cloud, evidence=weigh(latest.equations, cloud, 16, self.random)
+            latest, cloud=cloud, evidence=weigh(latest.equations, cloud, visits, self.random)
         )
 
     def _details(self) -> dict[str, object]:
@@ -241,9 +244,12 @@ def _survey(
         mode: Equation(p, values, weights, guide.modes[mode].control if guide else idle(p))
         for mode, p in own.items()
     }
-    domain, steps = unexplored(problem), 48 if problem.is_endless else 8
-    cloud = follow(equations, domain, (64, 0), steps, random)
+    domain, span = unexplored(problem), length(problem)
+    if guide is None and (growth := growth_rate(problem)):  # idle paths would run away
+        span = min(span, 1 / growth)
+    steps, end = 24 if problem.is_endless else 8, problem.start_time + span
+    cloud = follow(equations, domain, (64, 0), steps, random, end)
     domain = domain.around(cloud.visited(), cloud.visited())
     domain = replace(domain, spread=domain.spread + np.inf)
-    cloud = follow(equations, domain, (64, 256), steps, random)
+    cloud = follow(equations, domain, (64, 256), steps, random, end)
     return domain.around(cloud.visited(slice(cloud.own)), cloud.visited()), cloud
