@@ -53,7 +53,7 @@ class Agent:
         )
         problem, self._kept = _planned_problem(model, self._lookahead)
         method = choice.required(solver, problem)
-        choice.require_device(method, device)
+        choice.require_device(method, choice.checked_device(device))
         stated = model.solver.options if model.solver and model.solver.name == solver else {}
         options = choice.checked_options(solver, method.options, {**stated, **options})
         self._planner = _planner(solver, problem, options, seed, device)

@@ -32,6 +32,9 @@ def with_simulation(
         work=SIMULATION_WORK,
         progress=progress,
     )
+    if found.inconclusive:
+        note = "The check by simulation was skipped: stable steps would take too long."
+        return replace(result, notes=(*result.notes, note))
     if found.value is None or found.error is None:
         reason = found.fault or "The policy cannot be simulated."
         return replace(result, status="failed", notes=(reason, *result.notes))

@@ -46,14 +46,17 @@ def required(name: str, problem: Problem) -> Solver:
     return solver
 
 
-def require_device(solver: Solver, device: str) -> None:
-    if device == "cpu":
-        return
-    if not solver.uses_devices:
-        raise ModelError(f"`{solver.name}` runs on the cpu only", hint="leave out the device")
-    from dslc.compiler.to_torch import check_device
+def checked_device(device: str) -> str:
+    if device != "cpu":
+        from dslc.compiler.to_torch import check_device
 
-    check_device(device)
+        check_device(device)
+    return device
+
+
+def require_device(solver: Solver, device: str) -> None:
+    if device != "cpu" and not solver.uses_devices:
+        raise ModelError(f"`{solver.name}` runs on the cpu only", hint="leave out the device")
 
 
 def preferred(problem: Problem) -> Iterator[tuple[Solver, str]]:

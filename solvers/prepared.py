@@ -129,5 +129,3 @@ def reduced_policy(reduction: Reduction, policy: Policy) -> Policy:
     embedded = {written.x: nodes.stack([own, nodes.param("start", written.start)])[places]}
     controls = {mode: substitute([f.control], embedded)[0] for mode, f in policy.modes.items()}
     return Policy({mode: Feedback(control) for mode, control in controls.items()}, policy.mesh)
-
-

@@ -12,6 +12,7 @@ import numpy as np
 from dslc.compiler.features import Feature, is_random
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
 from dslc.solvers.interface import Progress, silent
 from dslc.solvers.policy import Policy
 from dslc.solvers.simulation import faults
@@ -43,12 +44,18 @@ def estimate(
     seed: int = 0,
     work: float = 1.0,
     progress: Progress = silent,
+    device: str = "cpu",
 ) -> Estimate:
     """The policy's cost to an absolute error, or as well as `work` (about core-seconds) allows."""
+    goal = Goal(tolerance, work, seed, progress, cautious=True, device=device)
     with _arithmetic(problem):
-        found = converge(problem, policy, (), Goal(tolerance, work, seed, progress, cautious=True))
+        found = converge(problem, policy, (), goal)
         value, error = (None, None) if found.fault else (found.verdict.value, found.verdict.error)
-        visited = region(found.course)
+
+    def visited() -> Array:
+        with _arithmetic(problem):
+            return region(found.course)
+
     steps = found.course.steps
     return Estimate(value, error, found.paths, steps, found.fault, visited, found.inconclusive)
 
@@ -64,6 +71,7 @@ def simulate(
     tolerance: float | None = None,
     threads: int | None = None,
     progress: Progress = silent,
+    device: str = "cpu",
 ) -> Simulation:
     """The distribution of the policy's cost. `steps` asks for just so many plain Euler steps.
 
@@ -71,18 +79,20 @@ def simulate(
     Each of `forced` is a failure, and the time at which it hits every running path.
     """
     work = DEFAULT_WORK if tolerance is None and paths is None else PATIENT_WORK
-    goal = Goal(tolerance, work, seed, progress, False, paths, threads, DISTRIBUTION_STEPS)
+    goal = Goal(tolerance, work, seed, progress, False, paths, threads, DISTRIBUTION_STEPS, device)
     with _arithmetic(problem):
         if steps is None:
             return _by_refined_steps(problem, policy, forced, goal)
         return _by_fixed_steps(problem, policy, forced, goal, steps)
 
 
-def sample_paths(problem: Problem, policy: Policy, count: int, seed: int = 0) -> Paths:
+def sample_paths(
+    problem: Problem, policy: Policy, count: int, seed: int = 0, forced: Forced = ()
+) -> Paths:
     """For plots. A path that meets a fault is not finite from there on."""
     goal = Goal(None, SURVEY_WORK, seed, silent, False, 256, least_steps=512)
     with _arithmetic(problem):
-        return recorded(converge(problem, policy, (), goal).course, count)
+        return recorded(converge(problem, policy, forced, goal).course, count)
 
 
 @contextmanager
@@ -112,7 +122,7 @@ def _by_refined_steps(problem: Problem, policy: Policy, forced: Forced, goal: Go
 def _by_fixed_steps(
     problem: Problem, policy: Policy, forced: Forced, goal: Goal, steps: int
 ) -> Simulation:
-    engine = engine_for(problem, policy, Scheme(coupled=False), forced)
+    engine = engine_for(problem, policy, Scheme(coupled=False, device=goal.device), forced)
     count = goal.paths or (DEFAULT_PATHS if is_random(problem) else 1)
     end, rate = problem.end, 0.0
     if problem.is_endless or engine.step.chances or engine.step.limits:

@@ -54,7 +54,9 @@ class Engine:
 
     def _compiled(self, inputs: list[Node], output: Node, roles: list[Role]) -> Compiled:
         program = Program(inputs, [output], SCHEDULED)
-        return Compiled(program, program.kernel(None if self.scheme.runge_kutta else roles))
+        return Compiled(
+            program, program.kernel(None if self.scheme.runge_kutta else roles, self.scheme.device)
+        )
 
     @cached_property
     def round_seconds(self) -> float:

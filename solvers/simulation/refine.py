@@ -44,6 +44,7 @@ class Goal:
     paths: int | None = None
     threads: int | None = None
     least_steps: int = 16
+    device: str = "cpu"
 
 
 def caution_at_start(problem: Problem) -> float:
@@ -61,7 +62,9 @@ class _Refinement:
         self.problem, self.policy, self.goal = problem, policy, goal
         self.random = is_random(problem)
         self.caution = caution_at_start(problem) if goal.cautious else 0.0
-        scheme = Scheme(not self.random, hedged=self.random, cautious=bool(self.caution))
+        scheme = Scheme(
+            not self.random, hedged=self.random, cautious=bool(self.caution), device=goal.device
+        )
         self.engine = engine_for(problem, policy, scheme, forced)
         self.hedged = self.engine.scheme.hedged
         self.left = goal.work

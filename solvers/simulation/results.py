@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import Span
@@ -18,8 +19,13 @@ class Estimate:
     paths: int
     steps: int
     fault: str | None  # why there is no value
-    region: Array  # rows of (lower, upper) that hold about 99% of the paths at every time
-    inconclusive: bool = False  # the fault is only that the work ran out before steps were stable
+    survey: Callable[[], Array]
+    inconclusive: bool = False  # the only fault is that the work ran out before steps were stable
+
+    @cached_property
+    def region(self) -> Array:
+        """Rows of (lower, upper) that hold about 99% of the paths at every time."""
+        return self.survey()
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,7 @@ class Scheme:
     hedged: bool = False
     cautious: bool = False  # the hedge serves the exponential of the cost
     coupled: bool = True  # draws come from outside, so that several step lengths can share them
+    device: str = "cpu"  # or the torch device that takes the step
 
 
 class Step:

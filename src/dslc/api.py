@@ -151,17 +151,13 @@ def _model(model: Model | FilePath) -> Model:
 
 
 def _accuracy(tol: float, atol: float | None, seed: int, device: str) -> dict[str, Any]:
-    if device != "cpu":
-        from dslc.compiler.to_torch import check_device
-
-        check_device(device)
     if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**62:
         raise ModelError(f"a seed is a whole number from 0 to 2^62, not `{seed}`")
     return {
         "tol": 0.0 if tol == 0 and atol else choice.checked("tol", _POSITIVE, tol),
         "atol": atol and choice.checked("atol", _POSITIVE, atol),
         "seed": int(seed),
-        "device": device,
+        "device": choice.checked_device(device),
     }
 
 

@@ -6,7 +6,7 @@ import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +132,7 @@ def statistics(
         forced=forced,
         tolerance=absolute,
         progress=job.progress,
+        device=job.device,
     )
     return Statistics(problem, policy, source, forced, costs, time.perf_counter() - began)
 
@@ -151,7 +152,7 @@ def _policy(
     choices = [s.span for s in problem.stops if s.kind in ("optimally", "adversarially")]
     choices += [failure.span for failure in problem.failures if failure.rate is None]
     if isinstance(source, Model) and (problem.controls or choices or job.solver):
-        source = driver.solve(source, job)
+        source = driver.solve(source, replace(job, device="cpu"))
         if source.status == "failed":
             warnings.warn(f"the solve failed: {source.notes[0]}", stacklevel=4)
     else:

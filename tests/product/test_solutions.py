@@ -136,3 +136,12 @@ def test_threads_may_solve_one_model_at_once():
 def test_the_default_absolute_tolerance_never_outweighs_the_relative_one(text, value):
     scale = cost_scale(written_problem(model("state x = 1; control u;" + text)))
     assert 0 < 1e-6 * scale < 1e-4 * value
+
+
+@pytest.mark.parametrize(("name", "steps"), [("kink", 20), ("jump_put", 20), ("lqg", None)])
+def test_a_torch_device_simulates_the_same_paths_as_native_code(name, steps):
+    native, on_torch = (
+        dslc.simulate(example(name), paths=256, steps=steps, device=device)
+        for device in ("cpu", "cpu:0")
+    )
+    assert (on_torch.mean, on_torch.std) == pytest.approx((native.mean, native.std), rel=1e-9)
