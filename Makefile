@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip leaves an editable install uncompiled, which would slow every start where Python may not cache.
+BYTECODE := $(BIN)/python -m compileall -q src dsl compiler solvers
 
 .PHONY: demo test lint wheel clean
 
@@ -27,10 +29,12 @@ $(BIN)/pip:
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BYTECODE)
 	touch $@
 
 .venv/.developing: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BYTECODE)
 	touch $@ .venv/.installed
 
 # mypy and editors cannot follow pyproject.toml's package-dir mapping, so this links one tree.

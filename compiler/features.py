@@ -17,6 +17,8 @@ from dslc.dsl.nodes import Node, vanishes
 class Feature(Enum):
     """Each value completes the sentence "this solver cannot honour ..."."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and these are looked up often
+
     NOISE = "noise"
     STATE_NOISE = "noise that depends on the state"
     CONTROLLED_NOISE = "noise that depends on the control"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
@@ -12,6 +14,7 @@ from typing import Any, Literal
 import lark
 
 from dslc.dsl import limits
+from dslc.dsl.cache import cached
 from dslc.dsl.errors import ModelError, Source, Span
 from dslc.dsl.hints import explain
 from dslc.dsl.text import Statement, plain, statements
@@ -35,8 +38,15 @@ class Syntax:
 
 @functools.cache
 def _parser(start: str) -> lark.Lark:
-    grammar = (resources.files(__package__) / "grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(grammar, parser="lalr", start=start, propagate_positions=True)
+    def tables() -> bytes:
+        grammar = (resources.files(__package__) / "grammar.lark").read_text(encoding="utf-8")
+        file = io.BytesIO()
+        lark.Lark(grammar, parser="lalr", start=start, propagate_positions=True).save(file)
+        return file.getvalue()
+
+    # Building the tables would take a fifth of a whole small solve.
+    key = f"lark {lark.__version__} {sys.version} {start}"
+    return lark.Lark.load(io.BytesIO(cached(key, tables)))
 
 
 def parse_statements(source: Source) -> list[Syntax]:

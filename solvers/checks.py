@@ -51,12 +51,15 @@ def with_simulation(
 def agreement(name: str, result: Result, reference: Result, allowed: float, sign: float) -> Check:
     """With a reference that is optimal. A local result need only not be better than that."""
     assert result.value is not None and reference.value is not None
-    gap, slack = result.value - reference.value, allowed + (reference.error or 0)
-    detail = f"it gives {sign * reference.value + 0:.10g}"
-    if result.status == "local" and gap > slack:
+    gap, detail = result.value - reference.value, f"it gives {sign * reference.value + 0:.10g}"
+    slack = allowed + (reference.error or 0)
+    if result.status != "local":
+        return Check(name, abs(gap), slack, detail)
+    # Its bar is about its own policy, and becomes one about the optimum only if that lies inside.
+    if gap > (result.error or 0) + (reference.error or 0):
         detail += f", so this policy is {gap:.3g} short of the optimum"
         return Check(f"{name}, as a bound", 0.0, slack, detail)
-    return Check(name, abs(gap), slack + (result.error or 0) * (result.status == "local"), detail)
+    return Check(name, abs(gap), slack + (result.error or 0), detail)
 
 
 def with_reference(

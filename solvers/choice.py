@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import math
 from collections.abc import Iterator, Mapping, Set
@@ -16,6 +17,7 @@ NAMES = ("oracle", "ilqg", "grid")
 _NOT_BUILT = ("dare", "path-integral", "mppi")
 
 
+@functools.cache
 def solver_named(name: str) -> Solver:
     if name not in (*NAMES, *_NOT_BUILT):
         hint = closest(str(name), ("auto", *NAMES)) or f"the solvers are auto, {', '.join(NAMES)}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -106,8 +105,6 @@ class _Run:
             job.device,
         )
         result = tolerance.restored_result(solver.run(self.problem, request))
-        if result.policy is not None:
-            result = replace(result, policy=functools.cache(result.policy))
         is_judged = result.value is not None and result.error is not None
         return checks.judged(result, tolerance.allowed(result.value or 0) if is_judged else None)
 

@@ -77,6 +77,23 @@ class Result:
     details: Mapping[str, Any] = field(default_factory=dict)  # for --json: steps, iterations, ...
     region: Array | None = None  # rows of (lower, upper) where value and policy are accurate
 
+    def __post_init__(self) -> None:
+        if self.policy is not None and not isinstance(self.policy, _Once):
+            object.__setattr__(self, "policy", _Once(self.policy))
+
+
+class _Once:
+    """As `functools.cache`, which takes too long to set up for a solve of a few microseconds."""
+
+    def __init__(self, build: Callable[[], Policy]) -> None:
+        self._build = build
+        self._built: list[Policy] = []
+
+    def __call__(self) -> Policy:
+        if not self._built:
+            self._built.append(self._build())
+        return self._built[0]
+
 
 @dataclass(frozen=True)
 class Solver:

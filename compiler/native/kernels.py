@@ -7,15 +7,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from dslc.compiler.native import machine, store
+from dslc.compiler.native import machine
 from dslc.compiler.native.body import emit_body
 from dslc.compiler.native.call import Array, Call, Routine
 from dslc.compiler.native.driver import emit_driver
 from dslc.compiler.native.frame import ROLES, Role
 from dslc.compiler.native.plan import plan_program
 from dslc.compiler.native.program import read_program
+from dslc.dsl.cache import cached
 
 _MOST_LOADED = 512
 _loaded: dict[str, "Kernel"] = {}
@@ -23,10 +24,15 @@ _loaded: dict[str, "Kernel"] = {}
 _lock = threading.RLock()
 
 
+class Entry(NamedTuple):
+    header: dict[str, Any]
+    object_code: bytes
+
+
 class Kernel:
     """A compiled function, ready to be bound to arrays."""
 
-    def __init__(self, entry: store.Entry) -> None:
+    def __init__(self, entry: Entry) -> None:
         header = entry.header
         self.metadata: Any = header["metadata"]
         self.input_sizes: tuple[int, ...] = tuple(header["input_sizes"])
@@ -64,18 +70,19 @@ def kernel(key: str, build: Callable[[], Any], lanes: Sequence[Role] | None = No
         return found
 
 
-def _stored(name: str, make: Callable[[], store.Entry]) -> store.Entry:
-    entry = store.read(name)
-    if entry is None:
+def _stored(name: str, make: Callable[[], Entry]) -> Entry:
+    def packed() -> bytes:
         entry = make()
-        store.write(name, entry)
-    return entry
+        return json.dumps(entry.header).encode() + b"\n" + entry.object_code
+
+    header, _, code = cached(f"{machine.describe_host()}\n{name}", packed).partition(b"\n")
+    return Entry(json.loads(header), code)
 
 
 @cache
 def _driver() -> machine.Loaded:
-    def make() -> store.Entry:
-        return store.Entry({}, machine.assemble(emit_driver(machine.register_width())))
+    def make() -> Entry:
+        return Entry({}, machine.assemble(emit_driver(machine.register_width())))
 
     return machine.load(_stored("driver", make).object_code)
 
@@ -93,7 +100,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def _compile(built: Any, lanes: Sequence[Role] | None) -> store.Entry:
+def _compile(built: Any, lanes: Sequence[Role] | None) -> Entry:
     function, metadata = built if isinstance(built, tuple) else (built, None)
     program = read_program(function)
     roles: Sequence[Role] = ["varying"] * len(program.input_sizes) if lanes is None else lanes
@@ -110,5 +117,4 @@ def _compile(built: Any, lanes: Sequence[Role] | None) -> store.Entry:
         "work_size": plan.work_size,
         "needs_table": any(step.operation == "peek" for step in program.instructions),
     }
-    # Through JSON, so that metadata looks the same on a miss as on a hit.
-    return store.Entry(json.loads(json.dumps(header)), object_code)
+    return Entry(header, object_code)

@@ -18,7 +18,7 @@ import numpy as np
 from dslc.compiler.features import Feature, features
 from dslc.compiler.native import Call
 from dslc.compiler.problem import Problem
-from dslc.dsl.arrays import Array
+from dslc.dsl.arrays import Array, Indices
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.ilqg import kernels
 from dslc.solvers.ilqg.kernels import Field
@@ -104,6 +104,22 @@ class Discrete:
         self.factors = discount_factors(times, rate)
         self._ending[:] = times[-1], self.factors[-1]
         self._tally[Tally.CAUTION] = float(problem.risk) * np.exp(-rate * times[0])
+
+    def slide(self, problem: Problem, first: float, last: float, steps: Indices | None) -> None:
+        """Moves an even mesh to these times, each step taking over from the one in `steps`."""
+        old, length = self.times, last - first
+        if abs(length - (old[-1] - old[0])) > 1e-12 * length or self._tally[Tally.CAUTION]:
+            self.retime(problem, np.linspace(first, last, self.steps + 1))
+        else:
+            self._schedule[:, : Step.END + 1] += first - old[0]
+            self.times, self._ending[0] = old + (first - old[0]), last
+        if steps is not None:
+            for array in (self._points, self._gains):
+                array[:] = array.take(steps, axis=0)
+
+    def restart(self, state: Array) -> None:
+        """Later trials set out from this state, under the nominal feedback."""
+        self._trial_path[0, : len(state)] = state
 
     def _bind_forward(self) -> None:
         plant, steps, settings, table = self.plant, self.steps, self._settings, self._table

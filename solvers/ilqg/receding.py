@@ -69,7 +69,8 @@ class RecedingPlanner:
         discrete = self.discrete
         moved = abs(window[0] - earlier[0]) * 2 * discrete.steps >= earlier[1] - earlier[0]
         steps = _shifted_steps(earlier, window, discrete.steps) if moved else None
-        discrete.slide(self.problem, window, state, steps)
+        discrete.slide(self.problem, *window, steps)
+        discrete.restart(state)
         cost = discrete.roll(0.0)
         if not math.isfinite(cost):
             return False

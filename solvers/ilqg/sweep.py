@@ -24,8 +24,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from dslc.compiler.native import machine, store
+from dslc.compiler.native import machine
 from dslc.compiler.native.ir import INTEGER, POINTER, REAL, Module, Value
+from dslc.dsl.cache import cached
 from dslc.solvers.ilqg.box import SCRATCH_ROWS, BoxProgramme
 from dslc.solvers.ilqg.matrices import (
     BLOCK_COLUMNS,
@@ -126,11 +127,8 @@ def aligned(*shape: int) -> NDArray[np.float64]:
 
 @cache
 def _compiled(layout: Layout) -> tuple[Callable[[int, int, int], None], machine.Loaded]:
-    key = f"ilqg sweep {layout}"
-    if (entry := store.read(key)) is None:
-        entry = store.Entry({}, machine.assemble(_emit(layout)))
-        store.write(key, entry)
-    loaded = machine.load(entry.object_code)
+    key = f"{machine.describe_host()}\nilqg sweep {layout}"
+    loaded = machine.load(cached(key, lambda: machine.assemble(_emit(layout))))
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     return signature(loaded.address), loaded
 

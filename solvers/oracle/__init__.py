@@ -52,8 +52,7 @@ def _run(problem: Problem, request: Request) -> Result:
     result = oracle.solve(problem, request)
     if not (request.check and oracle.has_formula and result.policy):
         return result
-    policy = result.policy()
-    return replace(result, policy=lambda: policy, checks=(_residual(problem, policy),))
+    return replace(result, checks=(_residual(problem, result.policy()),))
 
 
 def _residual(problem: Problem, policy: Policy) -> Check:

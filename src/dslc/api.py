@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from dslc.dsl.errors import ModelError
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FilePath = str | os.PathLike[str]
 
+_WHOLE = (int, np.integer)
 _POSITIVE = Option(float, "")
 
 
@@ -145,13 +146,15 @@ def open_subject(path: FilePath) -> Model | Solution:
 
 
 def _model(model: Model | FilePath) -> Model:
-    if not isinstance(model, Model | str | os.PathLike):
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike):
         raise ModelError("a model comes from `dslc.load` or `dslc.parse`")
-    return model if isinstance(model, Model) else load(model)
+    return load(model)
 
 
 def _accuracy(tol: float, atol: float | None, seed: int, device: str) -> dict[str, Any]:
-    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**62:
+    if not isinstance(seed, _WHOLE) or not 0 <= seed < 2**62:
         raise ModelError(f"a seed is a whole number from 0 to 2^62, not `{seed}`")
     return {
         "tol": 0.0 if tol == 0 and atol else choice.checked("tol", _POSITIVE, tol),

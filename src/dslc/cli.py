@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import io
 import itertools
 import json
@@ -325,9 +327,12 @@ def _write(path: Path | None, text: str) -> None:
 def main() -> None:
     # The matrices here are small, and waking BLAS's threads costs more than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage, and searching them takes a tenth of a small solve.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(encoding="utf-8")
     say_once = functools.cache(terminal.say)
     warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}", "yellow")
     try:

@@ -9,7 +9,8 @@ import casadi as ca
 import numpy as np
 import pytest
 
-from dslc.compiler.native import kernel, kernels, store
+from dslc.compiler.native import kernel, kernels, machine
+from dslc.dsl import cache
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def test_a_function_is_built_once(builds):
 
 
 def test_a_hit_needs_no_casadi(builds):
-    store._source_hash.cache_clear()  # the source may have been edited since the tests began
+    cache._source_hash.cache_clear()  # the source may have been edited since the tests began
     builds()
     script = """
 import sys, numpy
@@ -53,20 +54,20 @@ print(value[0], "casadi" in sys.modules)
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b"", bytes.swapcase])
 def test_a_damaged_entry_is_replaced(builds, tmp_path, damage):
     builds()
-    for path in tmp_path.rglob("*.kernel"):
+    for path in tmp_path.rglob("*.bin"):
         path.write_bytes(damage(path.read_bytes()))
     assert (builds(), builds()) == (2, 2)
 
 
 def test_an_unwritable_folder_only_costs_time(builds, tmp_path):
-    (tmp_path / "native").write_text("a file in the folder's place")
+    (tmp_path / "compiled").write_text("a file in the folder's place")
     assert (builds(), builds()) == (1, 2)
 
 
 @pytest.mark.parametrize("part", ["_source_hash", "describe_host"])
 def test_other_source_or_another_host_misses(builds, monkeypatch, part):
     builds()
-    monkeypatch.setattr(store, part, lambda: "different")
+    monkeypatch.setattr(cache if hasattr(cache, part) else machine, part, lambda: "different")
     assert builds() == 2
 
 
@@ -77,11 +78,11 @@ def test_another_users_entry_is_not_run(builds, monkeypatch):
 
 
 def test_the_least_recently_used_entries_are_evicted(monkeypatch):
-    monkeypatch.setattr(store, "SIZE_LIMIT", 2500)
-    entry = store.Entry({}, bytes(1000))
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 2500)
+    entry = bytes(1000)
     for age, key in enumerate("ab"):
-        store.write(key, entry)
-        os.utime(store._path(key), (age, age))
-    store.read("a")
-    store.write("c", entry)
-    assert [store.read(key) for key in "abc"] == [entry, None, entry]
+        cache._write(key, entry)
+        os.utime(cache._path(key), (age, age))
+    cache._read("a")
+    cache._write("c", entry)
+    assert [cache._read(key) for key in "abc"] == [entry, None, entry]

@@ -1,28 +1,27 @@
 """The disk cache. It only ever saves time: whatever goes wrong here counts as a miss."""
 
 import hashlib
-import json
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import platformdirs
-
-from dslc.compiler.native.machine import describe_host
 
 SIZE_LIMIT = 256 * 2**20
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
-class Entry(NamedTuple):
-    header: dict[str, Any]
-    object_code: bytes
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, kept under the key until the project's source changes."""
+    if (payload := _read(key)) is None:
+        _write(key, payload := make())
+    return payload
 
 
-def read(key: str) -> Entry | None:
+def _read(key: str) -> bytes | None:
     path = _path(key)
     try:
         with path.open("rb") as file:
@@ -36,12 +35,11 @@ def read(key: str) -> Entry | None:
         return None
     with suppress(OSError):
         os.utime(path)
-    header, _, object_code = payload.partition(b"\n")
-    return Entry(json.loads(header), object_code)
+    return payload
 
 
-def write(key: str, entry: Entry) -> None:
-    path, payload = _path(key), json.dumps(entry.header).encode() + b"\n" + entry.object_code
+def _write(key: str, payload: bytes) -> None:
+    path = _path(key)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         # With the same suffix, what a crash leaves behind is evicted like any entry.
@@ -66,8 +64,8 @@ def _evict_least_recently_used(folder: Path, suffix: str) -> None:
 
 def _path(key: str) -> Path:
     folder = os.environ.get("DSLC_CACHE") or platformdirs.user_cache_dir("dslc")
-    name = hashlib.sha256(f"{_source_hash()}\n{describe_host()}\n{key}".encode()).hexdigest()
-    return Path(folder, "native", f"{name}.kernel")
+    name = hashlib.sha256(f"{_source_hash()}\n{key}".encode()).hexdigest()
+    return Path(folder, "compiled", f"{name}.bin")
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:
@@ -77,7 +75,7 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 @cache
 def _source_hash() -> str:
     """Any edit to the project may change what a key's function computes."""
-    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
     for package in ("dsl", "compiler", "solvers"):
         for path in sorted((root / package).rglob("*")):
             if path.suffix in (".py", ".lark"):
