@@ -37,7 +37,7 @@ def with_simulation(
         return replace(result, notes=(*result.notes, note))
     if found.value is None or found.error is None:
         reason = found.fault or "The policy cannot be simulated."
-        return replace(result, status="failed", notes=(reason, *result.notes))
+        return replace(result, status="failed", error=None, notes=(reason, *result.notes))
     check = Check(
         "simulation",
         abs(found.value - result.value),
@@ -83,3 +83,10 @@ def judged(result: Result, allowed: float | None) -> Result:
             f"The error bar of {result.error:.2g} misses the tolerance of {allowed:.2g}."
         )
     return replace(result, status="failed", notes=(*reasons, *result.notes)) if reasons else result
+
+
+def fell_short(result: Result) -> bool:
+    """It missed its tolerance, but nothing says that it is wrong: another solver may do better."""
+    independent = [c for c in result.checks if c.name == "simulation" or c.name.endswith("oracle")]
+    is_cut_short = result.error is not None and not result.details.get("interrupted")
+    return result.status == "failed" and is_cut_short and all(c.passed for c in independent)

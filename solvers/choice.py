@@ -8,18 +8,19 @@ import math
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
+from dslc.compiler.cole_hopf import why_not_cole_hopf
 from dslc.compiler.features import Feature, features, is_random
 from dslc.compiler.problem import Problem
+from dslc.dsl.degree import ZERO, degrees
 from dslc.dsl.errors import Diagnostic, ModelError, closest
 from dslc.solvers.interface import Option, Solver
 
-NAMES = ("oracle", "ilqg", "grid")
-_NOT_BUILT = ("dare", "path-integral", "mppi")
+NAMES = ("oracle", "ilqg", "grid", "path-integral", "dare", "mppi")
 
 
 @functools.cache
 def solver_named(name: str) -> Solver:
-    if name not in (*NAMES, *_NOT_BUILT):
+    if name not in NAMES:
         hint = closest(str(name), ("auto", *NAMES)) or f"the solvers are auto, {', '.join(NAMES)}"
         raise ModelError(f"there is no solver `{name}`", hint=hint)
     solver: Solver = importlib.import_module(f"dslc.solvers.{name.replace('-', '_')}").SOLVER
@@ -63,14 +64,31 @@ def require_device(solver: Solver, device: str) -> None:
 
 def preferred(problem: Problem) -> Iterator[tuple[Solver, str]]:
     """The solvers that apply, the most reliable first, each with the reason to take it."""
-    order = {"oracle": "the model has an exact solution"}
+    seen: set[str] = set()
+    for name, reason in _preferences(problem):
+        if name not in seen:
+            seen.add(name)
+            if refusal(solver := solver_named(name), problem) is None:
+                yield solver, reason
+
+
+def _preferences(problem: Problem) -> Iterator[tuple[str, str]]:
+    yield "oracle", "the model has an exact solution"
     if not is_random(problem):
-        order["ilqg"] = "the model has no noise and a finite horizon"
-    order["grid"] = "the model has few enough states for a grid"
-    order.setdefault("ilqg", "the model has no oracle and too many states for a grid")
-    for name, reason in order.items():
-        if refusal(solver := solver_named(name), problem) is None:
-            yield solver, reason
+        yield "ilqg", "the model has no noise and a finite horizon"
+    yield "grid", "the model has few enough states for a grid"
+    if not problem.controls:
+        yield "path-integral", "the model has many states and no control"
+    elif why_not_cole_hopf(problem) is None:
+        yield "path-integral", "the model has many states and meets Cole-Hopf's conditions"
+    elif problem.stops or problem.failures:
+        yield "path-integral", "the model has many states, and stops or failures"
+    elif (degrees([problem.diffusion], {})[0] == ZERO).all(1).any():
+        yield "ilqg", "the model has many states, and noise in only some, so paths stay near one"
+    if not is_random(problem):
+        yield "mppi", "the model has many states, no noise, and features that iLQG lacks"
+    for name in ("dare", "path-integral", "ilqg", "mppi"):
+        yield name, "it is the most reliable solver that honours a model with this many states"
 
 
 def require_features(owner: str, honoured: Set[Feature], problem: Problem) -> None:

@@ -13,13 +13,14 @@ from dslc.compiler.undefined import point
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.model import Claim, Model
 from dslc.solvers import choice
+from dslc.solvers.checks import fell_short
 from dslc.solvers.driver import Job, solve
 from dslc.solvers.formula import formula_checks
 from dslc.solvers.interface import Check
 from dslc.solvers.prepared import Tolerance, prepare
 from dslc.solvers.solution import Solution
 
-BUDGET_SECONDS = 20.0  # for each solver
+BUDGET_SECONDS = 5.0  # for each solver but the one that `auto` prefers
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ class Comparison:
 def compare(model: Model, job: Job) -> Comparison:
     reduction = prepare(model)
     tolerance = Tolerance(reduction, job.tol, job.atol)
-    solutions, skipped = _solutions(model, replace(job, budget=job.budget or BUDGET_SECONDS))
+    solutions, skipped = _solutions(model, job)
     sound = [solution for solution in solutions if solution.status != "failed"]
     if sound:  # then a solver that only ran out of room says nothing against the model
-        for solution in [s for s in solutions if _fell_short(s)]:
+        for solution in [s for s in solutions if _says_nothing(s)]:
             skipped[solution.solver] = solution.notes[0]
             solutions.remove(solution)
     checks = [_agreement(a, b, tolerance) for a, b in itertools.combinations(sound, 2)]
@@ -70,24 +71,23 @@ def _solutions(model: Model, job: Job) -> tuple[list[Solution], dict[str, str]]:
         return [solve(model, job)], {}
     refusals = choice.refusals(problem)
     skipped = {name: why.message for name, why in refusals.items() if why}
-    solvers = [choice.solver_named(name) for name in refusals if name not in skipped]
+    solvers = [solver for solver, _ in choice.preferred(problem)]
     if not solvers:
         raise choice.unsolvable(problem)
     known = {name: option for solver in solvers for name, option in solver.options.items()}
     choice.checked_options("check", known, job.options)
-    solutions = []
+    solutions: list[Solution] = []
     for solver in solvers:
         options = {name: value for name, value in job.options.items() if name in solver.options}
-        solutions.append(solve(model, replace(job, solver=solver.name, options=options)))
+        budget = BUDGET_SECONDS if solutions else None
+        device = job.device if solver.uses_devices else "cpu"
+        own = replace(job, solver=solver.name, options=options, budget=budget, device=device)
+        solutions.append(solve(model, own))
     return solutions, skipped
 
 
-def _fell_short(solution: Solution) -> bool:
-    """It failed, but no independent check contradicts it."""
-    return solution.status == "failed" and all(
-        check.passed or not check.name.endswith(("oracle", "simulation"))
-        for check in solution.checks
-    )
+def _says_nothing(solution: Solution) -> bool:
+    return fell_short(solution.result) or solution.result.value is None
 
 
 def _agreement(a: Solution, b: Solution, tolerance: Tolerance) -> Check:

@@ -60,17 +60,41 @@ class _Run:
 
     def automatically(self) -> Solution:
         """An option that only some solvers have, such as `steps`, asks for one of them."""
-        wanted, solution = self._options("auto").keys(), None
+        wanted, first = self._options("auto").keys(), None
         for solver, reason in choice.preferred(self.problem):
-            if wanted <= solver.options.keys():
-                solution = self.by(solver, reason)
-                if solver.name != "oracle" or solution.status != "failed":
-                    return self._with_second_opinion(solution)
-        if solution is not None:
-            return solution
+            if not wanted <= solver.options.keys() or not (
+                solver.uses_devices or self.job.device == "cpu"
+            ):
+                continue
+            if first is None:
+                first = self._with_second_opinion(self.by(solver, reason))
+                if not checks.fell_short(first.result) and not (
+                    first.solver == "oracle" and first.status == "failed"
+                ):
+                    return first
+            elif self._rescues(
+                solution := self.by(solver, f"{first.solver} did not succeed"), first
+            ):
+                return solution
+            elif first.solver == "oracle":
+                first = solution
+            else:
+                break
+        if first is not None:
+            return first
         for solver, _ in choice.preferred(self.problem):
             choice.checked_options(solver.name, solver.options, self._options("auto"))
+            choice.require_device(solver, self.job.device)
         raise choice.unsolvable(self.problem)
+
+    def _rescues(self, solution: Solution, failed: Solution) -> bool:
+        """A sound result takes the place of one that missed its tolerance, unless it is worse."""
+        new, old = solution.result, failed.result
+        if solution.status == "failed" or new.value is None:
+            return False
+        if old.value is None or old.error is None or solution.status != "local":
+            return True
+        return new.value <= old.value + old.error + self.tolerance.allowed(old.value)
 
     def by(self, solver: Solver, reason: str) -> Solution:
         options = choice.checked_options(solver.name, solver.options, self._options(solver.name))

@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dslc.compiler.cole_hopf import coupling
 from dslc.compiler.features import Feature, features
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import affine_parts, quadratic_parts
@@ -83,10 +84,9 @@ def _linearised(problem: Problem) -> _Linearised | str:
         reach, spread = (
             (view @ m @ view.T).array for m in (-drift.control @ steering, noise @ noise.T)
         )
-        sharpness = float(np.trace(reach) / np.trace(spread)) if spread.any() else 0.0
-        size = np.sqrt(np.outer(*[np.diag(reach + sharpness * spread)] * 2))
-        if not (np.abs(reach - sharpness * spread) <= 1e-12 * size).all():
+        if (ratio := coupling(reach, spread)) is None:
             return "the noise is not in proportion to the control's reach"
+        sharpness = ratio
     cheapest = -nodes.apply("inv", cost.R) @ cost.r / 2 if u.size else u
     push, least = substitute([problem.drift, problem.running], {x: 0, u: cheapest})
     return _Linearised(

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dslc.api import check, derive, load, load_solution, parse, simulate, solve
+    from dslc.black_box import solve_black_box
     from dslc.dsl.errors import ModelError
     from dslc.dsl.model import Model
     from dslc.solvers.agent import Agent
@@ -30,11 +31,13 @@ __all__ = [
     "parse",
     "simulate",
     "solve",
+    "solve_black_box",
 ]
 
 # Imported on first use, so that `dslc --help` does not wait for SymPy.
 _HOMES = {
     "Agent": "dslc.solvers.agent",
+    "solve_black_box": "dslc.black_box",
     "Model": "dslc.dsl.model",
     "ModelError": "dslc.dsl.errors",
     "RegionWarning": "dslc.solvers.solution",

@@ -62,7 +62,8 @@ def solve(
 ) -> Solution:
     """The value and policy, to a relative error of `tol` or an absolute one of `atol`.
 
-    `solver` is auto, oracle, ilqg or grid; by default the model's `solver` line, or else auto.
+    `solver` is auto, oracle, ilqg, grid, path-integral, dare or mppi; by default the model's
+    `solver` line, or else auto.
     Other keywords are options of that solver. A solve that misses its tolerance or fails a check
     returns with the status "failed". A wrong model or call raises ModelError.
     """

@@ -44,11 +44,14 @@ ModelFile = Annotated[
 ]
 Sets = Annotated[Texts, _option("--set", "Replace a param or a state's start.", "NAME=VALUE")]
 Options = Annotated[Texts, _option("--option", "An option of the solver.", "NAME=VALUE")]
-SolverName = Annotated[str | None, _option("--solver", "auto, oracle, ilqg or grid.", "NAME")]
+SolverName = Annotated[
+    str | None,
+    _option("--solver", "auto, oracle, ilqg, grid, path-integral, dare or mppi.", "NAME"),
+]
 Tol = Annotated[float, _option("--tol", "Relative tolerance; 1e-3 by default.", "REL")]
 Atol = Annotated[float | None, _option("--atol", "Absolute tolerance, for values near 0.", "ABS")]
 Seed = Annotated[int, _option("--seed", "Of the random numbers; 0 by default.", "N")]
-Device = Annotated[str, _option("--device", "Where to compute: cpu.", "NAME")]
+Device = Annotated[str, _option("--device", "cpu, or a torch device such as cuda.", "NAME")]
 Out = Annotated[Path | None, _option("--out", "Write the result to a file too.", "FILE")]
 Plot = Annotated[Path | None, _option("--plot", "Draw to a .png, .svg or .pdf file.", "FILE")]
 Json = Annotated[bool, _option("--json", "Print one JSON object.")]
