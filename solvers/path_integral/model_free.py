@@ -82,7 +82,9 @@ class _Backward(Backward):
         super().__init__(dynamics, basis)
         problem, self.plant = dynamics.problem, plant
         later, missed = self.later[problem.mode], nodes.symbol("missed")
-        self.steering = Stage([*held_control(problem, later, self.slope), later], [problem.x], self.fits)
+        self.steering = Stage(
+            [*held_control(problem, later, self.slope), later], [problem.x], self.fits
+        )
         self.ahead = Stage([fading(problem) * (later + missed)], [problem.x, missed], self.fits)
 
     def totals(self, mesh: Array, seed: int) -> Callable[..., Sequence[Array]]:

@@ -107,7 +107,9 @@ def _restraint(later: Array) -> Array:
 def _memory(problem: Problem, mesh: Array) -> Array:
     """The share of r+ that each step keeps. Its noise would spoil the gradient that a control needs."""
     span = mesh[-1] - mesh[0]
-    return np.exp(-np.diff(mesh) / span * (FORGETTING if problem.u.size or not has_decisions(problem) else 0))
+    return np.exp(
+        -np.diff(mesh) / span * (FORGETTING if problem.u.size or not has_decisions(problem) else 0)
+    )
 
 
 def _has_left(problem: Problem) -> Node:
@@ -118,7 +120,7 @@ def _has_left(problem: Problem) -> Node:
 @dataclass(frozen=True, eq=False)
 class Sweep:
     table: Array  # a fit for each time
-    stiffness: float  # the typical rate of the feedback at the last step
+    stiffness: Array  # the typical rate of the feedback at each step
     misfit: float  # the typical mean square of r
 
 
@@ -136,7 +138,7 @@ def sweep(
     tables = [*(solved[mode] for mode in backward.modes[:-1]), table]
     design, misses = backward.design.timetable(mesh), backward.misses.timetable(mesh)
     totals_at, memory = backward.totals(mesh, seed), _memory(backward.dynamics.problem, mesh)
-    missed, weight, stiffness = np.zeros((1, paths)), weights(paths), 0.0
+    missed, weight, stiffness = np.zeros((1, paths)), weights(paths), np.zeros(steps)
     smoother, misfits = Smoother(backward.basis.fine_groups), []
     for k in reversed(range(steps)):
         states, later = cloud.states[k], [t[k + 1] for t in tables]
@@ -145,7 +147,6 @@ def sweep(
         table[k] = backward.fitted(design[k], states, totals, pull, smoother)
         (missed,) = backward.misses(misses[k], [states, totals], [t[k] for t in tables])
         misfits.append(smoother.noise)
-        if k == steps - 1:
-            stiffness = float(np.quantile(np.nan_to_num(rates), 0.75))
+        stiffness[k] = _bulk(rates)[1]
         report()
     return Sweep(table, stiffness, float(np.mean(np.sqrt(misfits)) ** 2))

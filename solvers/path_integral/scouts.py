@@ -1,4 +1,4 @@
-"""Looks for the paths that carry Cole-Hopf's weight, however far out they lie.
+"""Looks for the paths that carry an expectation, however far out they lie.
 
 A scout is a Brownian bridge to a chosen end. The ends come from a mixture: the noise's own law,
 ever wider copies of it, and normals around the ends that did best before. The weights are exact,
@@ -24,6 +24,7 @@ from dslc.solvers.simulation.symbols import STEP
 WIDTHS = np.array([1.0, 1.0, 1.0, 1.0, 2.0, 4.0, 8.0, 16.0])  # in deviations of the noise's end
 NARROWING = np.array([1.0, 0.3, 0.1, 0.03])
 GROUPS, GROUP_PATHS, ROUNDS = 64, 64, 4
+MOST_UNSEEN = 0.25  # of the weight; past it, the scouts cannot say how wrong the value is
 SEEN = 20  # times that the sampler should have met a path's neighbourhood
 
 
@@ -42,10 +43,10 @@ class Scouts:
         self.dynamics, self.mesh, self.random = dynamics, mesh, random
         self.stage = self._stage(nodes.zeros(dynamics.problem.x.size))
         self.ends = random.standard_normal((GROUPS, dynamics.noises))
-        for _ in range(ROUNDS):
+        for _ in range(0 if nodes.vanishes(dynamics.problem.risk) else ROUNDS):
             sent = self._sent(self.stage, mesh)
             self.ends = random.choice(sent.ends, len(sent.ends), p=sent.weights)
-        self.value = sent.value  # rough, on this mesh
+            self.value = sent.value  # rough, on this mesh
 
     def cloud(self, mesh: Array, paths: int) -> tuple[Cloud, Terrain]:
         """Paths to where the weight is, with a spread at the start that fades as they get there."""
@@ -58,16 +59,23 @@ class Scouts:
             links[k] = record[-1]
         states = np.nan_to_num(states, posinf=0, neginf=0)
         terrain = pooled(self.dynamics, Cloud(states, links > 0), mesh, self.random)
-        offsets = JITTER * states.std(2).max(0)[:, None] * self.random.standard_normal(states[0].shape)
+        offsets = (
+            JITTER * states.std(2).max(0)[:, None] * self.random.standard_normal(states[0].shape)
+        )
         for k, left in enumerate((mesh[-1] - mesh) / (mesh[-1] - mesh[0])):
             states[k] += left * offsets
         return Cloud(states, links > 0), terrain
 
     def unseen(self, slope: Node, mesh: Array, value: float, paths: int) -> float:
-        """The share of the weight that so many paths, tilted by this gradient, will have missed."""
-        sent = self._sent(self._stage(slope), mesh)
-        surprise = float(self.dynamics.problem.risk) * (sent.yields - value)
-        return float(sent.weights[surprise > math.log(paths / SEEN)].sum())
+        """How far the value may be moved by what so many paths, steered by this gradient, miss."""
+        sent, sharpness = self._sent(self._stage(slope), mesh), float(self.dynamics.problem.risk)
+        surprises = np.nan_to_num(sent.yields - value, posinf=0, neginf=0)
+        if not sharpness:
+            order = np.argsort(-np.abs(surprises))
+            rarest = order[np.cumsum(sent.weights[order]) < 1 / paths]
+            return abs(float(sent.weights[rarest] @ surprises[rarest]))
+        share = float(sent.weights[sharpness * surprises > math.log(paths / SEEN)].sum())
+        return 2 * share / abs(sharpness) if share < MOST_UNSEEN else math.inf
 
     def _stage(self, slope: Node) -> Stage:
         """A record is the noise still to come, the cost, the log weight over k, and being alive."""
@@ -79,10 +87,16 @@ class Scouts:
         move, exposure = dynamics.sampled(problem.u, increment), dynamics.noise.T @ slope
         spent = move.paid + where(move.exit_chance, move.exit_cost, 0)
         tilting = nodes.dot(exposure, problem.risk * exposure * (STEP / 2) - increment)
-        sums = where(alive, nodes.stack([spent, tilting]), nodes.zeros(2))
+        sums = where(alive, self._discount * nodes.stack([spent, tilting]), nodes.zeros(2))
         lives = alive * continues(move.x, move.paid, move.exit_chance)
         after = nodes.stack([aim - increment, nodes.stack([paid, hedge]) + sums, lives])
         return Stage([move.x, after], [problem.x, record], (), dynamics.normals, dynamics.uniforms)
+
+    @property
+    def _discount(self) -> Node:
+        return apply(
+            "exp", self.dynamics.problem.discount * (nodes.param("start", self.mesh[0]) - TIME)
+        )
 
     def _record(self, ends: Array) -> Array:
         sums = np.repeat([[0.0], [0.0], [1.0]], len(ends), 1)
@@ -95,11 +109,13 @@ class Scouts:
         for k, row in enumerate(stage.timetable(mesh)[:-1]):
             stage(row, [states, record], (), (seed, 0, k), [states, record])
         point = {TIME: np.full((1, 1), mesh[-1]), problem.x: states.T[..., None]}
-        costs = record[-3] + np.where(record[-1], evaluate([problem.terminal], point)[0].ravel(), 0)
+        costs = record[-3] + np.where(
+            record[-1], evaluate([self._discount * problem.terminal], point)[0].ravel(), 0
+        )
         scores = float(problem.risk) * costs + likelihood
         scores = np.where(np.isfinite(scores), scores, -1e300)
         weights = np.exp(scores - scores.max())
-        value = (scores.max() + np.log(weights.mean())) / float(problem.risk)
+        value = (scores.max() + np.log(weights.mean())) / np.float64(float(problem.risk))
         return _Sent(ends, weights / weights.sum(), costs + record[-2], float(value))
 
     def _drawn(self) -> tuple[Array, Array]:

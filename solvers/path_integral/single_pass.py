@@ -58,7 +58,7 @@ def _cubic(problem: Problem, fit: Node) -> Node:
 
 
 def _stages(problem: Problem) -> _Stages:
-    dynamics, x, mode = Dynamics(problem), problem.x, problem.mode
+    dynamics, x, mode = Dynamics(problem, heun=False), problem.x, problem.mode
     move = dynamics.sampled(problem.u, apply("sqrt", STEP) * dynamics.normals[: dynamics.noises])
     landing, paid = nodes.symbol("landing"), nodes.symbol("paid")
     sums, fit, frame = (nodes.symbol("sums", size) for size in (3 * TERMS - 1, 2 + TERMS, 2))

@@ -16,6 +16,10 @@ from dslc.dsl import nodes
 from dslc.dsl.evaluate import evaluate
 from dslc.solvers.interface import CONFIDENCE, Request, Result
 from dslc.solvers.path_integral import single_pass
+from dslc.solvers.path_integral.cloud import new_seed
+from dslc.solvers.path_integral.duality import dual_bound
+from dslc.solvers.path_integral.scouts import Scouts
+from dslc.solvers.path_integral.steps import Dynamics
 from dslc.solvers.path_integral.strategy import has_decisions
 from dslc.solvers.path_integral.tilted import tilted
 from dslc.solvers.path_integral.training import Trained, Trainer, at_start
@@ -28,7 +32,6 @@ WORK = 25.0  # roughly core-seconds, for the fresh paths
 LEAST_STEPS = 128  # hedged variance falls with the step, so short steps cost little
 AIM = 0.75  # of the allowed error
 FEWEST_EFFECTIVE = 100
-MOST_UNSEEN = 0.25  # of the weight; past it, the scouts cannot say how wrong the value is
 
 
 def solve(problem: Problem, request: Request) -> Result:
@@ -62,7 +65,12 @@ def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
     if found.fault:
         return failure(method, found.fault)
     result = _with_value(result, found, _notes(problem, trained.policy, method))
-    return _with_unseen_weight(result, trainer, trained, found.paths) if trainer.scouts else result
+    if method == BSDE:
+        return _with_dual_bound(result, trainer, trained)
+    dynamics = trainer.dynamics[problem.mode]
+    if not trainer.scouts and dynamics.noises and nodes.vanishes((passive or problem).risk):
+        trainer.scouts = Scouts(Dynamics(passive or problem), trained.mesh, trainer.random)
+    return _with_unseen(result, trainer, trained, trainer.scouts) if trainer.scouts else result
 
 
 def failure(method: str, reason: str) -> Result:
@@ -86,7 +94,7 @@ def unchecked(trained: Trained, method: str) -> Result:
         )
         return failure(method, reason)
     level = trained.level
-    details = {"steps": level.steps, "paths": level.paths, "features": trained.features}
+    details = {"steps": len(trained.mesh) - 1, "paths": level.paths, "features": trained.features}
     return Result(
         "local",
         trained.value,
@@ -126,16 +134,30 @@ def _with_value(result: Result, found: Finding, notes: list[str]) -> Result:
     return result
 
 
-def _with_unseen_weight(result: Result, trainer: Trainer, trained: Trained, paths: int) -> Result:
+def _with_unseen(result: Result, trainer: Trainer, trained: Trained, scouts: Scouts) -> Result:
     """Widens the bar by what the scouts find where the fresh paths did not go."""
-    scouts, slope = trainer.scouts, trained.policy.modes[trainer.problem.mode].gradient
-    assert scouts and slope and result.value is not None and result.error is not None
-    mesh = trainer.mesh(trained.level.steps)
-    share, sharpness = scouts.unseen(slope, mesh, result.value, paths), scouts.dynamics.problem.risk
-    if share > MOST_UNSEEN:
-        reason = f"{share:.0%} of the weight lies on paths that the fitted control does not reach."
-        return replace(result, status="failed", error=None, notes=(reason, *result.notes))
-    return replace(result, error=result.error + (share and 2 * share / abs(float(sharpness))))
+    slope = trained.policy.modes[trainer.problem.mode].gradient
+    assert slope and result.value is not None and result.error is not None
+    unseen = scouts.unseen(slope, trained.mesh, result.value, result.details["fresh_paths"])
+    if unseen < trainer.request.allowed(result.value):
+        return replace(result, error=result.error + unseen)
+    reason = "The value depends on rare paths that the fitted sampler does not reach."
+    return replace(result, status="failed", error=None, notes=(reason, *result.notes))
+
+
+def _with_dual_bound(result: Result, trainer: Trainer, trained: Trained) -> Result:
+    problem = trainer.problem
+    value, seed = trained.policy.modes[problem.mode].value, new_seed(trainer.random)
+    bound = value and dual_bound(problem, value, trained.mesh, seed)
+    if bound is None or result.value is None:
+        return result
+    gap, bound = abs(bound - result.value), problem.sign * bound
+    note = (
+        f"By duality, no stopping rule on these steps beats {bound:.6g}, which is {gap:.2g} away."
+    )
+    return replace(
+        result, notes=(*result.notes, note), details={**result.details, "dual_bound": bound}
+    )
 
 
 def _on_fresh_paths(

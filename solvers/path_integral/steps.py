@@ -25,7 +25,7 @@ from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.path_integral.strategy import best_control, idle_control
 from dslc.solvers.simulation import limits
 from dslc.solvers.simulation.exits import Bridge
-from dslc.solvers.simulation.symbols import ARRIVAL, STEP, WEIGHT, Path, is_finite, ratio
+from dslc.solvers.simulation.symbols import ARRIVAL, STEP, WEIGHT, Path, is_finite, or_zero, ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +45,8 @@ class Backup:
 class Dynamics:
     """The draws of a step are `normals` (the noise, then jump sizes) and `uniforms`."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, heun: bool = True) -> None:
+        self.problem, self.heun = problem, heun
         self.noises = 0 if is_zero(problem.diffusion) else problem.diffusion.shape[1]
         laws_used = [jump.size for jump in problem.jumps if jump.size]
         gaussian, others = (
@@ -65,9 +65,13 @@ class Dynamics:
         return substitute([self.inside], {self.problem.x: limits.wrapped(self.problem, state)})[0]
 
     def diffused(self, control: Node, increment: Node) -> Move:
+        """By Euler's step, or if `heun` by the trapezoidal rule in the drift."""
         problem, x = self.problem, self.problem.x
         drift, running = substitute([problem.drift, problem.running], {problem.u: control})
         landing = x + STEP * drift + (self.noise @ increment if self.noises else 0)
+        if self.heun:
+            arrival = {x: self.confined(landing), problem.u: control, TIME: ARRIVAL}
+            landing += or_zero(STEP / 2 * (substitute([problem.drift], arrival)[0] - drift))
         noise = self.noise if self.noises else nodes.zeros(x.size)
         path = limits.reflected(problem, x, Path(landing, nodes.zeros()), noise, self.uniforms)
         (price,) = substitute([path.paid], {WEIGHT: 1})
@@ -163,14 +167,18 @@ def held_control(problem: Problem, later: Node, slope: Node) -> tuple[Node, Node
     The minimiser overshoots where the value curves sharply, so it is cut back to the lowest point
     of a parabola along its move. That keeps the recursion stable at any step.
     """
-    best = best_control(problem, slope)
-    if not problem.u.size or Feature.FINITE_CONTROLS in features(problem):
-        return best, nodes.zeros()
+    if not problem.u.size:
+        return problem.u, nodes.zeros()
     idle = idle_control(problem)
-    pushed, resting = (substitute([problem.drift], {problem.u: u})[0] for u in (best, idle))
-    move = STEP * (pushed - resting)
+    (resting,) = substitute([problem.drift], {problem.u: idle})
+    coasted = problem.x + STEP * resting
+    level, slope = substitute([later, slope], {problem.x: coasted})
+    best = best_control(problem, slope)
+    if Feature.FINITE_CONTROLS in features(problem):
+        return best, nodes.zeros()
+    move = STEP * (substitute([problem.drift], {problem.u: best})[0] - resting)
     gain = -nodes.dot(slope, move)
-    bend = 2 * (substitute([later], {problem.x: problem.x + move})[0] - later + gain)
+    bend = 2 * (substitute([later], {problem.x: coasted + move})[0] - level + gain)
     excess = where(apply("lt", 0, bend), ratio(bend, gain), 0)
     return idle + (best - idle) / (1 + excess), excess / STEP
 

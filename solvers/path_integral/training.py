@@ -18,27 +18,29 @@ from dslc.compiler.problem import Mode, Problem
 from dslc.compiler.undefined import point
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
-from dslc.dsl.evaluate import evaluate, substitute
+from dslc.dsl.evaluate import evaluate
 from dslc.solvers.interface import Request
 from dslc.solvers.path_integral import cloud
 from dslc.solvers.path_integral.basis import Basis, Richness
 from dslc.solvers.path_integral.coordinates import Coordinates, find_coordinates
+from dslc.solvers.path_integral.opening import first_policy
 from dslc.solvers.path_integral.regression import Backward, sweep
 from dslc.solvers.path_integral.scouts import Scouts
 from dslc.solvers.path_integral.stage import check_room
 from dslc.solvers.path_integral.steps import Dynamics
-from dslc.solvers.path_integral.strategy import Fits, has_decisions, idle_control, is_steered
-from dslc.solvers.policy import Feedback, Policy
+from dslc.solvers.path_integral.strategy import Fits, has_decisions, is_steered
+from dslc.solvers.policy import Policy
 from dslc.solvers.simulation.mesh import graded_mesh
 
 QUADRATIC, COARSE, FINE = Richness(0, 0, 0), Richness(12, 48, 40), Richness(24, 110, 130)
 FIRST_STEPS, FIRST_PATHS, MOST_STEPS, MOST_PATHS = 32, 2048, 384, 2**14
 PATHS_PER_FEATURE, FEWEST_PATHS = 24, 64
 MOST_ITERATIONS = 8
+STEPS_PER_EVENT = 4  # and in the time that the feedback takes to act
 SETTLED = 0.02  # the relative change of the value at which the paths have found their place
 DIVERGED = 9.0  # times the mean square that the last fit left
 AS_GOOD = 1.3  # times the mean square that a richer basis leaves
-WORK = 8.0  # roughly core-seconds
+WORK = 6.0  # roughly core-seconds
 MOST_DOUBLES = 2**26  # in the clouds of all modes
 DISCOUNTED_LENGTH, FROZEN = 8.0, 0.25  # of an endless run in 1/discount; the share that is used
 
@@ -57,6 +59,7 @@ class Trained:
     control: Array
     region: Array
     level: Level
+    mesh: Array
     features: int
     misfit: float
     stiffness: float
@@ -68,8 +71,9 @@ class Trainer:
         self.problem, self.request, self.problems = problem, request, modes(problem)
         self.random = np.random.default_rng(request.seed)
         self.dynamics = {mode: Dynamics(p) for mode, p in self.problems.items()}
-        self.policy = _first_policy(self.problems, request.warm)
+        self.policy = first_policy(self.problems, request)
         self.end, self.stiffness, self.spent = problem.end, 0.0, 0.0
+        self.pace = 0.0  # the feedback's typical rate; `stiffness` is its rate at the horizon
         self.deadline = time.perf_counter() + (request.budget or math.inf) / 2
         self.backwards: dict[tuple[Mode, Basis], Backward] = {}
         if problem.is_endless:
@@ -97,11 +101,16 @@ class Trainer:
 
     def run(self) -> Trained:
         options, problem = self.request.options, self.problem
-        steps = min(max(FIRST_STEPS, self._busy_steps()), options.get("steps", MOST_STEPS))
+        steps = min(
+            max(FIRST_STEPS, self._steps_for(self._rate())), options.get("steps", MOST_STEPS)
+        )
         found = self._scouted(self.scouts, steps) if self.scouts else self._climbed(steps)
         found = self._leaner(found)
         if options:
-            steps, paths = options.get("steps", 4 * steps), options.get("paths", 4 * found.level.paths)
+            steps, paths = (
+                options.get("steps", 4 * steps),
+                options.get("paths", 4 * found.level.paths),
+            )
             return self.improved(Level(steps, max(paths, FEWEST_PATHS), found.level.richness))
         steers = problem.u.size or has_decisions(problem)
         for _ in range(2 if steers else 1):
@@ -118,7 +127,7 @@ class Trainer:
         ladder += [FINE] * (self.request.options.get("paths", MOST_PATHS) >= 2 * FIRST_PATHS)
         found = self.iterated(self.level(steps, ladder[0]))
         for richness in ladder[1:]:
-            found = self._unless_worse(found, self.level(steps, richness))
+            found = self._unless_worse(found, self.level(found.level.steps, richness))
         return found
 
     def _scouted(self, scouts: Scouts, steps: int) -> Trained:
@@ -135,6 +144,8 @@ class Trainer:
 
     def iterated(self, level: Level) -> Trained:
         found = self.improved(level)
+        if "steps" not in self.request.options:
+            level = replace(level, steps=max(level.steps, self._steps_for(self.pace)))
         for _ in range(MOST_ITERATIONS if is_steered(self.problem) else 0):
             if self.spent > WORK / 3 or time.perf_counter() > self.deadline:
                 break
@@ -168,7 +179,9 @@ class Trainer:
         left = min(WORK - self.spent, self.deadline - time.perf_counter())
         for factor in most * 0.85 ** np.arange(12):
             steps = min(int(factor * level.steps), max(MOST_STEPS, level.steps))
-            finer = Level(steps, min(int(factor * level.paths / 64) * 64, MOST_PATHS), level.richness)
+            finer = Level(
+                steps, min(int(factor * level.paths / 64) * 64, MOST_PATHS), level.richness
+            )
             doubles = steps * finer.paths * self.problem.x.size * len(self.problems)
             if factor > 1.2 and self._seconds(finer) <= left and doubles <= MOST_DOUBLES:
                 return finer
@@ -199,7 +212,8 @@ class Trainer:
                 self.random,
                 lambda: self.request.progress(activity, None),
             )
-            tables[mode], self.stiffness = found.table, found.stiffness
+            tables[mode] = found.table
+        self.stiffness, self.pace = found.stiffness[-1], float(np.median(found.stiffness))
         self.spent += self._seconds(level)
         frozen = mesh[0] + FROZEN * (mesh[-1] - mesh[0]) if problem.is_endless else math.inf
         self.policy = Fits(basis, mesh, tables, _box(clouds)).policy(self.problems, frozen)
@@ -207,7 +221,17 @@ class Trainer:
         assert feedback.value is not None
         value, control = evaluate([feedback.value, feedback.control], at_start(problem))
         region = terrain.region(problem)
-        return Trained(self.policy, value.item(), control[:, 0], region, level, basis.count, found.misfit, found.stiffness)
+        return Trained(
+            self.policy,
+            value.item(),
+            control[:, 0],
+            region,
+            level,
+            mesh,
+            basis.count,
+            found.misfit,
+            self.stiffness,
+        )
 
     def _clouds(self, mesh: Array, paths: int) -> tuple[dict[Mode, cloud.Cloud], cloud.Terrain]:
         start = self.problem.start
@@ -244,8 +268,8 @@ class Trainer:
         total = nodes.total(rate for rate, _ in rates(self.problem))
         return float(np.nan_to_num(evaluate([total], at_start(self.problem))[0].item()))
 
-    def _busy_steps(self) -> int:
-        return int(min(3 * self._rate() * (self.end - self.problem.start_time), MOST_STEPS))
+    def _steps_for(self, rate: float) -> int:
+        return int(min(STEPS_PER_EVENT * rate * (self.end - self.problem.start_time), MOST_STEPS))
 
     def _endless_end(self) -> float:
         """A time by which the discount, or else the exits, have left next to nothing."""
@@ -268,18 +292,6 @@ def _agree(first: Trained, second: Trained, share: float) -> bool:
 
 def at_start(problem: Problem) -> dict[nodes.Node, Array]:
     return point(problem, problem.start_time, problem.start, np.zeros(problem.u.size))
-
-
-def _first_policy(problems: dict[Mode, Problem], warm: Policy | None) -> Policy:
-    def first(problem: Problem) -> Feedback:
-        if warm and problem.mode in warm.modes:
-            return warm.modes[problem.mode]
-        if problem.guess is None:
-            return Feedback(idle_control(problem))
-        (guess,) = substitute([problem.guess], {problem.u: 0})
-        return Feedback(nodes.clip(guess, problem.lower, problem.upper))
-
-    return Policy({mode: first(problem) for mode, problem in problems.items()})
 
 
 def _box(clouds: dict[Mode, cloud.Cloud]) -> Array:
