@@ -99,9 +99,8 @@ def step(count=200):
                 raise Finished
 
         train(dslc.parse(make().text), take_turns, recipe="paper", prior="none")
-        print(
-            f"step of `paper` on {name}: {1e3 * np.median(own):.2f} ms, plain torch {1e3 * np.median(theirs):.2f} ms"
-        )
+        ours_ms, theirs_ms = 1e3 * np.median([own, theirs], axis=1)
+        print(f"step of `paper` on {name}: {ours_ms:.2f} ms, plain torch {theirs_ms:.2f} ms")
 
 
 def main():

@@ -1,4 +1,4 @@
-"""What DARE is timed against: DeepXDE, tuned for each problem, and the paper's step in plain torch."""
+"""DARE's peers: DeepXDE, tuned for each problem, and the paper's step in plain torch."""
 
 import contextlib
 import os
@@ -80,7 +80,7 @@ def deepxde(
 
 
 def paper_step(problem, activation=nn.SiLU, batch=256):
-    """One Adam step of the paper's recipe by nested autograd, in single precision, with no prior."""
+    """One Adam step of the paper's recipe by nested autograd, in float32, with no prior."""
     size, single = problem.size, {"dtype": torch.float32}
 
     def network(outputs):

@@ -23,9 +23,12 @@ from dslc.dsl.nodes import TIME, Node, apply
 from dslc.solvers.dare.controls import idle
 from dslc.solvers.dare.domain import Domain
 from dslc.solvers.dare.equation import length
+from dslc.solvers.dare.network import ALL_STATES
 from dslc.solvers.dare.smoothing import blurred, is_smooth
 
 MOST_SIDES = 3
+FAINTNESS = 30  # of many states beside the costs, lest their weights fit the points and not V
+
 FEW_STATES = 3  # beyond these, the running cost is a useful input too
 
 
@@ -78,7 +81,7 @@ def chart_for(
     problem: Problem, final: Node, domain: Domain, states: Array, scale: Node, pace: Node
 ) -> Chart:
     """`states` are typical ones. The symbol `scale` stands for the usual size of the residual."""
-    blocks = _blocks(problem, domain)
+
     wraps = any(depends(final, s.symbol) for s in problem.states if s.kind == "periodic")
     prior = None if problem.is_endless or wraps else blurred(problem, final, states)
     costs = [prior.value] if prior else []
@@ -88,6 +91,7 @@ def chart_for(
         )
         costs += [running] * is_smooth(running, problem.x)
     extras = [z for cost in costs if (z := _standardised(problem, cost, states)) is not None]
+    blocks = _blocks(problem, domain, FAINTNESS if extras and problem.x.size > ALL_STATES else 1)
     span = length(problem)
     if problem.is_endless:
         fading = apply("exp", -problem.discount * (TIME - problem.start_time))
@@ -114,11 +118,11 @@ def chart_for(
     return Chart(problem.x, prior.value, scale * pace * warp, clock, blocks, tuple(extras), True)
 
 
-def _blocks(problem: Problem, domain: Domain) -> tuple[Block, ...]:
+def _blocks(problem: Problem, domain: Domain, faintness: float) -> tuple[Block, ...]:
     x, blocks = problem.x, []
     wraps, has_floor = np.array(problem.state_kinds) == "periodic", ~np.isnan(domain.floor)
     # Many inputs of unit size would saturate the first layer.
-    width = 1.5 * domain.spread * max(1, math.sqrt(x.size) / 3)
+    width = 1.5 * domain.spread * max(1, math.sqrt(x.size) / 3) * faintness
     for chosen in (~wraps & ~has_floor, has_floor):
         if (own := np.flatnonzero(chosen)).size:
             y = x[own]

@@ -1,4 +1,4 @@
-"""The control that minimises a Hamiltonian, with a vector of controls kept whole where it can be."""
+"""The control that minimises a Hamiltonian, with a vector of controls kept whole if it can be."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The coordinates in which paths are stepped and scattered, and the room that they take up.
 
-A state with a floor, such as wealth or a price, is measured by the logarithm of its height above it.
+A state with a floor, such as a price, is measured by the logarithm of its height above it.
 """
 
 from __future__ import annotations
@@ -109,7 +109,7 @@ def last_time(problem: Problem) -> float:
 def times_at(problem: Problem, share: Array) -> tuple[Array, Array]:
     """Times for shares of (0, 1), and the discounted time that a unit of share stands for.
 
-    They crowd before a horizon, where the value changes fastest, and otherwise thin out as it fades.
+    They crowd before a horizon, where the value changes fastest, or thin out as money fades.
     """
     rate, first = float(problem.discount), problem.start_time
     if problem.is_endless:

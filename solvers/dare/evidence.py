@@ -1,16 +1,16 @@
 """How far the value can be from the optimum, from the residual r along paths.
 
 By Itô's formula, any policy costs V(start) + E[the discounted integral of its own residual, plus
-what V misses at the end]. The minimiser's residual r is the least of all. So the optimum lies between
-V + E[integral of r] along the policy's paths, and the same along the optimal ones. Those are not
-known, so the integral of |r| is taken along both the policy's paths and the scouts.
+what V misses at the end]. The minimiser's residual r is the least of all. So the optimum lies
+between V + E[integral of r] along the policy's paths, and the same along the optimal ones. Those
+are not known, so the integral of |r| is taken along both the policy's paths and the scouts.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -23,7 +23,8 @@ from dslc.solvers.interface import CONFIDENCE
 
 ASTRAY_SHARE = 0.01  # of the policy's paths, beyond which the domain does not hold them
 LOST_SCOUTS = 0.02  # the share of the scouts, the worst, that are left out
-WORST_GAPS = 0.995  # the quantile that stands for the largest
+CROSSING_POINTS = 12
+UNSEEN_CROSSINGS = 1.5  # allows for paths that enter the stopping set and leave it between visits
 PROBES = 8
 
 
@@ -54,9 +55,10 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
         problem, (np.arange(visits) + random.random((count, visits))).ravel() / visits
     )
     points = cloud.at(t, np.repeat(np.arange(count), visits))
-    signed, size, gap, lost = _by_mode(ordered, points, lambda e, p: _residuals(e, p, random), 4)
-    fading = np.exp(-float(problem.discount) * (t - problem.start_time))
-    touch = _touches(gap.reshape(count, visits), fading.reshape(count, visits), cloud.own)
+    signed, size, gap = _by_mode(ordered, points, _gaps, 3)
+    (lost,) = _by_mode(ordered, points, lambda e, p: _improvement(e, p, random), 1)
+
+    touch = _touches(ordered, cloud, points, gap.reshape(count, visits))
     signed, size, lost = ((a * worth).reshape(count, visits).mean(1) for a in (signed, size, lost))
     missed = _missed_at_ends(ordered, cloud)
     signed, size = (
@@ -84,17 +86,25 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
     )
 
 
-def _touches(gap: Array, fading: Array, own: int) -> Array:
-    """For each path, the most that V misses an obstacle by, where that binds.
+def _touches(equations: list[Equation], cloud: Cloud, visits: Points, gap: Array) -> Array:
+    """For each path, the most that V misses an obstacle by, where that binds. `gap` has a row each.
 
-    The worst gap lies along the edge of the stopping set, which paths cross between their visits.
+    The worst gap lies along the edge of the stopping set, so the first crossing is scanned.
     """
-    touch: Array = (gap * fading).max(1)
-    for group in (slice(own), slice(own, None)):
-        if (binds := gap[group] > 0).any():
-            worst = np.quantile(gap[group][binds], WORST_GAPS) * math.sqrt(binds.any(1).mean())
-            touch[group] = np.maximum(touch[group], worst * fading[group][binds].max())
-    return touch
+    problem = equations[-1].problem
+    fading = np.exp(-float(problem.discount) * (visits.t - problem.start_time))
+    touch: Array = (gap * fading.reshape(gap.shape)).max(1)
+    paths = np.flatnonzero(touch > 0)
+    first = (gap[paths] > 0).argmax(1)
+    after = visits[paths * gap.shape[1] + first]
+    earlier = np.where(first > 0, visits.t[paths * gap.shape[1] + first - 1], problem.start_time)
+    back = (cloud.at(earlier, paths).x - after.x) * (np.array(problem.state_kinds) == "continuous")
+    for share in np.arange(1, CROSSING_POINTS + 1) / CROSSING_POINTS:
+        between = replace(after, t=after.t + share * (earlier - after.t), x=after.x + share * back)
+        (found,) = _by_mode(equations, between, lambda e, p: _gaps(e, p)[2], 1)
+        found *= np.exp(-float(problem.discount) * (earlier - problem.start_time))
+        touch[paths] = np.fmax(touch[paths], found)
+    return UNSEEN_CROSSINGS * touch
 
 
 def _upper_mean(sizes: Array) -> float:
@@ -113,18 +123,19 @@ def _by_mode(
     return found
 
 
-def _residuals(equation: Equation, points: Points, random: Generator) -> Array:
-    """F; the part of it that counts; the distance to an obstacle that binds; a better control's gain."""
+def _gaps(equation: Equation, points: Points) -> Array:
+    """F, the part of it that counts, and the distance to an obstacle that binds."""
     residual, flow = (found.ravel() for found in equation.residuals.at(points.t, points.x))
     binds = (residual != flow) & ~np.isnan(residual)
     # Where stopping is right, F need only lean towards it.
     size = np.where(binds & (flow * (flow - residual) > 0), 0, np.abs(flow))
-    lost = 0 * flow if equation.choice.is_exact else _improvement(equation, points, random)
-    return np.array([flow, size, binds * np.abs(residual) / equation.pull, lost])
+    return np.array([flow, size, binds * np.abs(residual) / equation.pull])
 
 
 def _improvement(equation: Equation, points: Points, random: Generator) -> Array:
-    """By how much other controls lower the Hamiltonian: anywhere in the bounds, and at any distance."""
+    """By how much other controls lower the Hamiltonian: the minimiser, and some at random."""
+    if equation.choice.is_exact:
+        return np.zeros(len(points.t))
     used, best, lower, upper = (found[..., 0] for found in equation.control.at(points.t, points.x))
     is_continuous = [
         c.choices is None for c in equation.problem.controls for _ in range(c.symbol.size)
@@ -151,9 +162,9 @@ def _missed_at_ends(equations: list[Equation], cloud: Cloud) -> Array:
     if not problem.is_endless:
         ends.append(cloud.at(np.full(count, problem.end), np.arange(count)))
     for i, points in enumerate(ends):
-        (found,) = _by_mode(
-            equations, points, lambda e, p, i=i: e.mismatch.at(p.t, p.x)[i].ravel(), 1
-        )  # type: ignore[misc]
+        found = _by_mode(
+            equations, points, lambda e, p: np.array(e.mismatch.at(p.t, p.x))[..., 0, 0], 2
+        )[i]
         missed[points.path] += found * np.exp(
             -float(problem.discount) * (points.t - problem.start_time)
         )

@@ -1,7 +1,8 @@
 """The default recipe: damped policy iteration, by Levenberg-Marquardt on fresh points of the paths.
 
-Each step freezes the minimising control, the stopping set and nature's tilt. That leaves an equation
-which is linear in V, and one step of least squares is taken on it. Each failure mode has a network.
+Each step freezes the minimising control, the stopping set and nature's tilt. That leaves an
+equation which is linear in V, on which one step of least squares is taken. Each failure mode has a
+network of its own.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ from numpy.random import Generator
 from torch import Tensor
 
 from dslc.compiler.failures import modes
-
 from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array

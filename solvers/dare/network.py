@@ -79,7 +79,7 @@ class Network:
     def polynomials(self) -> Array:
         """Chebyshev's, from the powers. Large, so that damping favours them over the layers."""
         rows = [np.polynomial.chebyshev.cheb2poly(unit) for unit in np.eye(self.powers)]
-        return HEAD_GAIN * np.array([np.pad(row, (0, self.powers - len(row))) for row in rows])
+        return np.array([np.pad(HEAD_GAIN * row, (0, self.powers - len(row))) for row in rows])
 
     @cached_property
     def size(self) -> int:

@@ -80,7 +80,8 @@ def judged(problem: Problem, result: Result, request: Request, work: float) -> R
     if result.error is None:
         doubt = "The policy's paths reach a limit, or leave the domain in which it was trained."
     else:
-        doubt = f"The residual along paths bounds the error only to {result.error:.2g}, where the tolerance is {allowed:.2g}."
+        doubt = f"The residual along paths bounds the error to {result.error:.2g} only,"
+        doubt += f" where the tolerance is {allowed:.2g}."
     if not work or any(game in features(problem) for game in _GAMES):
         return replace(result, notes=(doubt,))  # a game's simulated cost bounds nothing
     return _by_simulation(problem, replace(result, notes=(doubt,)), request, work)

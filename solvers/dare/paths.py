@@ -9,7 +9,7 @@ states (steps + 1, paths, d);  modes (steps + 1, paths), each an index into the 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -27,7 +27,7 @@ Flags = NDArray[np.bool_]
 
 ENDED = -1
 LONGEST_MOVE, REACH = 2.5, 16.0  # in spreads: of one step, and from the centre
-REGION_SHARE = 0.5  # of the training points
+REGION_SHARE, OUTER_SHARE = 0.5, 0.15  # of the training points
 REGION_PAD = 0.15  # of its width, since a value is least certain at the edge of its points
 STEP_RANGE = 12  # the longest step over the shortest
 OFFSETS = np.geomspace(1e-9, 1e9, 61)
@@ -60,15 +60,22 @@ class Cloud:
     def sample(self, problem: Problem, count: int, random: Generator) -> Points:
         """Up to `count` places where paths are running, and in the region."""
         tries = int(count / max((self.modes != ENDED).mean(), 0.05))
-        t, _ = times_at(problem, (np.arange(tries) + random.random(tries)) / tries)
+        shares = (np.arange(tries) + random.random(tries)) / tries
+        # Without a horizon, paths soon spread so far that few would be near the start.
+        t, _ = times_at(problem, shares**3 if problem.is_endless else shares)
         points = self.at(t, random.integers(len(self.astray), size=tries))
         points = points[points.mode != ENDED]
+        kind, x = random.random((len(points.t), 1)), points.x
+        # Rare paths can carry much of the error, so some points are pushed out beyond the others.
+        away = (x - self.at(points.t, random.permutation(points.path)).x) * random.random(
+            kind.shape
+        )
+        moved = x + away * (kind > 1 - OUTER_SHARE) * (
+            np.array(problem.state_kinds) == "continuous"
+        )
         if not np.isnan(problem.region).all():
-            rows = np.flatnonzero(random.random(len(points.t)) < REGION_SHARE)
-            x = _over_region(problem, points.x[rows], random)
-            is_inside = is_open(problem, points.t[rows], x)
-            points.x[rows[is_inside]] = x[is_inside]
-        return points
+            moved = np.where(kind < REGION_SHARE, _over_region(problem, x, random), moved)
+        return replace(points, x=np.where(is_open(problem, points.t, moved)[:, None], moved, x))
 
     def visited(self, paths: slice = slice(None)) -> Array:
         """States at evenly spaced times, or the starts where all paths end at once."""
@@ -247,7 +254,7 @@ class _Walk:
     def _natural_step(
         self, y: Array, drift: Array, events: list[tuple[Equation, Indices, Array, Array]]
     ) -> float:
-        """Short against the closed loop's stiffness and its rates, on most of the policy's paths."""
+        """Short against the closed loop's stiffness and its rates, on the policy's paths."""
         own, rates = slice(self.own), [1e-300]
         scale = np.where(
             np.isfinite(self.domain.spread), self.domain.spread, np.abs(y).max(0) + 1e-300
@@ -271,7 +278,7 @@ class _Walk:
         step: float,
         moves: Flags,
     ) -> tuple[Indices, Flags]:
-        """At most one event a path, whose shift is added to `x`. Gives the modes, and who had one."""
+        """At most one event a path; its shift is added to `x`. Gives the modes and who had one."""
         mode, has_jumped = self.mode.copy(), np.zeros(len(x), bool)
         order = [equation.problem.mode for equation in self.equations]
         for equation, rows, rates, shifts in events:

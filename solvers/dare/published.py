@@ -88,7 +88,7 @@ class Published:
 
     def step(self, cloud: Cloud) -> float:
         residual, missed, slope, control = self.terms(*self._batch())
-        loss = sum(map(torch.linalg.vector_norm, (residual, missed, slope))) / math.sqrt(BATCH)
+        loss: Tensor = (residual.norm() + missed.norm() + slope.norm()) / math.sqrt(BATCH)
         descent = loss
         if not self.is_convex:
             descent = (
@@ -103,7 +103,9 @@ class Published:
         return found
 
     def _batch(self) -> tuple[Tensor, Tensor]:
-        points = self.weights.tensor(self.random.uniform(*self.box.T, (BATCH, len(self.box))))
+        points = self.weights.tensor(
+            self.random.uniform(self.box[:, 0], self.box[:, 1], (BATCH, len(self.box)))
+        )
         return points[:, 0], points[:, 1:]
 
     def _seems_convex(self, slope: Node) -> bool:

@@ -1,7 +1,8 @@
 """The terminal cost with its kinks and steps blurred over the time that is left.
 
-Itô's formula has a further term at a kink, which a residual taken at points cannot see. So each kink
-a = 0 is replaced by its mean under a + width Z, with the width that the noise gives a by the horizon.
+Itô's formula has a further term at a kink, which a residual taken at points cannot see. So a
+kink at a = 0 is replaced by its mean under a + width Z, with the width that the noise gives a by
+the horizon.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The one training loop: take steps, and now and then follow the paths again and weigh the result."""
+"""The one training loop: take steps, and now and then follow the paths and weigh the result."""
 
 from __future__ import annotations
 
@@ -175,7 +175,7 @@ class Training:
         return isinstance(self.recipe, Fast) and not self._adapt(self.recipe, latest, progress)
 
     def _adapt(self, recipe: Fast, latest: Checkpoint, progress: float) -> bool:
-        """Changes the network if it is what holds training back. False if nothing more can be done."""
+        """Changes the network if it holds training back. False if nothing more can be done."""
         if latest.evidence.is_beaten:
             recipe.search_thoroughly()
         if not self.domain.resembles(recipe.domain) and self.rescalings < MOST_RESCALINGS:
@@ -219,7 +219,7 @@ class Training:
 
 
 def _ilqg_policy(problem: Problem, request: Request) -> Policy | None:
-    """Its control alone, which is affine about one path. None where iLQG does not apply or fails."""
+    """Its control alone, affine about one path. None where iLQG does not apply or fails."""
     from dslc.solvers.choice import refusal
     from dslc.solvers.ilqg import SOLVER
 

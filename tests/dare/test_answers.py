@@ -1,0 +1,95 @@
+"""The default recipe against known answers: the truth lies inside the bar, or no claim is made."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import claimed, example
+
+import dslc
+
+MODELS = Path(__file__).parents[2] / "models"
+
+
+def solved(model, **options):
+    return dslc.solve(model, "dare", **{"prior": "none", "check": False, "budget": 30, **options})
+
+
+def assert_holds(solution, truth):
+    assert solution.status == "converged"
+    assert abs(solution.start_value - truth) <= solution.error + 1e-7 * abs(truth)
+
+
+@pytest.mark.parametrize(
+    ("name", "tol"),
+    [
+        *((name, 1e-3) for name in ("lq_jumps", "power_penalty", "kink", "fading_caution")),
+        *(("actuator_hazard", 1e-3), ("execution", 3e-2)),
+        *(("american_put", 5e-3), ("stopper_game", 5e-2), ("double_well", 2e-2)),
+    ],
+)
+def test_shipped_models(name, tol):
+    model = example(name)
+    assert_holds(solved(model, tol=tol), claimed(model))
+
+
+def test_a_narrow_region_does_not_admit_a_wrong_solution():
+    text = (MODELS / "lqg.oc").read_text().replace("[-15, 15]", "[8, 12]")
+    t, x = np.random.default_rng(0).uniform([0, 8], [1, 12], (500, 2)).T
+    exact = -0.3 / (1 + 0.3 * (1 - t)) * (x - 5 * (1 - t) - 5 / 3)
+    found = solved(dslc.parse(text)).policy(t, x)[:, 0]
+    assert np.linalg.norm(found - exact) < 1e-4 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(("size", "money"), [(1e-3, 1e6), (1e6, 1e-4)])
+def test_units_need_no_setting(size, money):
+    model = dslc.parse(f"""param L = {size}, C = {money}
+        horizon 1\nstate x = L\ncontrol u\nnoise W\ndx = u dt + L dW
+        running cost C*(u/L)^2/2\nterminal cost C*(x/L)^2""")
+    assert_holds(solved(model), money * (1 / 3 + math.log(3) / 2))
+
+
+def test_an_exit():
+    model = dslc.parse("""horizon inf\ndiscount 0.5\nstate x = 0.3\nnoise W\ndx = dW
+        stop when abs(x) >= 1 cost 1""")
+    assert_holds(solved(model), math.cosh(0.3) / math.cosh(1))
+
+
+def test_a_kink_hidden_in_a_root():
+    model = dslc.parse("horizon 1\nstate x = 0\nnoise W\ndx = dW\nterminal cost sqrt(x^2)")
+    assert_holds(solved(model, tol=2e-2), math.sqrt(2 / math.pi))
+
+
+def test_a_hamiltonian_with_two_minima():
+    """u is best at the lower well of its price, which bisection from the middle does not find."""
+    model = dslc.parse("""horizon 1\nstate x = 0\ncontrol u in [-2, 3]\nnoise W\ndx = u dt + dW
+        running cost (u^2 - 1)^2 + 1\nterminal cost x/2""")
+    u = np.linspace(-2, 3, 500_001)
+    assert_holds(solved(model), ((u**2 - 1) ** 2 + 1 + u / 2).min())
+
+
+def test_a_better_well_that_idle_paths_never_reach():
+    model = dslc.parse("""horizon 1\nstate x = 0\ncontrol u\nnoise W\ndx = u dt + 0.1 dW
+        running cost u^2/2\nterminal cost 4 - 3.5*exp(-8*(x - 2)^2)""")
+    ends = np.linspace(-1, 4, 20_001)
+    costs = 4 - 3.5 * np.exp(-8 * (ends - 2) ** 2) + ends**2 / 2
+    truth = -0.01 * np.log(np.trapezoid(np.exp(-costs / 0.01), ends) / math.sqrt(0.02 * math.pi))
+    solution = solved(model, tol=1e-2, callback=lambda now: now.step == 60)
+    assert solution.status != "converged" or abs(solution.start_value - truth) <= solution.error
+
+
+def test_a_limit_that_binds_is_never_ignored():
+    model = dslc.parse("""horizon 1\nstate x = 1\ncontrol u\ndx/dt = u
+        constraint x <= 1.2\nrunning cost u^2\nterminal cost 5*(x - 3)^2""")
+    assert solved(model, callback=lambda now: now.step == 15).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [("reflect x >= 0", "reflecting"), ("stop optimally at [0.5] cost 1", "dates")],
+)
+def test_refusals(line, reason):
+    model = dslc.parse(f"horizon 1\nstate x = 1\nnoise W\ndx = dW\nterminal cost x^2\n{line}")
+    with pytest.raises(dslc.ModelError, match=reason):
+        solved(model)
