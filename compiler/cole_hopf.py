@@ -4,8 +4,8 @@ With dx = (a + G u) dt + s dW and a running cost u'R u/2 + r'u + q, this needs
 
     G R^-1 G' = c s s'    for one constant c.
 
-The value is then the certainty equivalent, at k = risk aversion - c, of the paths under the cheapest
-control -R^-1 r. Exits, obstacles and reflection survive the transform.
+The value is then the certainty equivalent, at k = risk aversion - c, of the paths under the
+cheapest control -R^-1 r. Exits, obstacles and reflection survive the transform.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def transform(problem: Problem) -> Transform:
 
 
 def coupling(reach: Array, spread: Array) -> float | None:
-    """The one c with reach = c spread, for covariances or batches of them; None if there is none."""
+    """The one c with reach = c spread, for covariances or batches of them, if there is one."""
     reaches, spreads = (np.diagonal(m, axis1=-2, axis2=-1) for m in (reach, spread))
     ratio = float(reaches.sum() / spreads.sum()) if spread.any() else 0.0
     size = np.sqrt(np.abs(reaches + ratio * spreads))

@@ -14,6 +14,7 @@ from dslc.compiler.features import Feature, features, is_random
 from dslc.compiler.problem import Problem
 from dslc.compiler.timing import varies_in_time
 from dslc.dsl.degree import depends
+from dslc.dsl.model import Failure, Jump, Stop
 from dslc.solvers.interface import Option, Request, Result, Solver
 
 MOST_MODES = 16
@@ -28,7 +29,7 @@ _ENDINGS = {Feature.DISCOUNT, Feature.EXIT, Feature.HAZARD_STOP}
 def _refusal(problem: Problem) -> str | None:
     if not is_random(problem):
         return "nothing in the model is random"
-    rules = [*problem.jumps, *problem.stops, *problem.failures]
+    rules: list[Jump | Stop | Failure] = [*problem.jumps, *problem.stops, *problem.failures]
     effects = [*(jump.shift for jump in problem.jumps), *(rule.cost for rule in rules)]
     effects += [a for jump in problem.jumps if jump.size for a in jump.size.arguments]
     effects += [stop.trigger for stop in problem.stops if stop.trigger is not None]

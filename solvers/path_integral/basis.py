@@ -1,4 +1,4 @@
-"""The functions of the state on which values are regressed. Their number is bounded in any dimension.
+"""The functions of the state on which values are regressed, whose number grows linearly.
 
 With z a coordinate less its mean and over its deviation, at the step in question:
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
@@ -33,7 +34,7 @@ JITTER = 0.35  # of the deviation of all that paths visit
 @dataclass(frozen=True, eq=False)
 class Cloud:
     states: Array  # (times, states, paths)
-    links: Array  # (steps, paths): whether the next state continues this path
+    links: NDArray[np.bool_]  # (steps, paths): whether the next state continues this path
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +117,7 @@ def grow(
     random: np.random.Generator,
     parents: Sequence[Cloud] = (),
 ) -> Cloud:
-    """In a failed mode, a path follows one of the `parents` until a time of its own, or if it strays."""
+    """In a failed mode, a path follows one of the `parents` until its own time, or if it strays."""
     steps, explorers = len(walker.mesh) - 1, -(-paths // EXPLORERS)
     fresh = terrain.anywhere(min(explorers * (LIVES + 1), 4 * POOL), random)
     first = terrain.near(np.repeat(start[:, None], paths, 1), random)

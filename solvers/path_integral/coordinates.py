@@ -44,7 +44,8 @@ class Coordinates:
 def find_coordinates(problem: Problem, sample: Array, end: float) -> Coordinates:
     """`sample` holds typical states by columns. It only serves to drop what would be redundant."""
     x = problem.x
-    lumps = [problem.terminal, *(rule.cost for rule in (*problem.stops, *problem.failures))]
+    lumps = [problem.terminal, *(stop.cost for stop in problem.stops)]
+    lumps += [failure.cost for failure in problem.failures]
     sides = [
         side
         for stop in problem.stops
@@ -52,7 +53,7 @@ def find_coordinates(problem: Problem, sample: Array, end: float) -> Coordinates
         for side in compared(stop.trigger)
     ]
     flows = [problem.running, *(rate for rate, _ in rates(problem))]
-    frozen = {TIME: nodes.param("end", end), problem.u: 0.0}
+    frozen = {TIME: nodes.param("end", end), problem.u: nodes.zeros()}
     lumps, sides, flows = (substitute(roots, frozen) for roots in (lumps, sides, flows))
     roots = [root for root in (*sides, *lumps, *flows) if depends(root, x)]
     judge = _Judge(x, sample)
@@ -99,7 +100,7 @@ def _ridges(roots: list[Node], x: Node) -> Iterator[Node]:
 
 
 def _curved(roots: list[Node], sides: list[Node], x: Node) -> Iterator[Node]:
-    """The scalars that are not linear and that a function or a comparison acts on, outermost first."""
+    """The curved scalars that a function or a comparison acts on, outermost first."""
     inner = [
         arg
         for node in reversed(list(nodes.walk(roots)))
@@ -154,7 +155,8 @@ class _Judge:
         ranks = np.array([np.searchsorted(np.sort(row), row) for row in values], dtype=float)
         ranks = ranks.reshape(values.shape)
         ranks -= ranks.mean(1, keepdims=True)
-        return ranks / np.maximum(np.linalg.norm(ranks, axis=1, keepdims=True), 1e-300)
+        ranks /= np.maximum(np.linalg.norm(ranks, axis=1, keepdims=True), 1e-300)
+        return ranks
 
     def distinct(self, scalars: list[Node]) -> list[Node]:
         orders, kept = self._orders(scalars), list[int]()
@@ -174,7 +176,8 @@ class _Judge:
     def _slopes(self, scalar: Node) -> Array:
         slopes = evaluate([gradient(scalar, self.x)], self.point)[0][..., 0]
         slopes = np.nan_to_num(slopes, posinf=0, neginf=0)
-        return slopes / np.maximum(np.abs(slopes).max(0), 1e-300)
+        slopes /= np.maximum(np.abs(slopes).max(0), 1e-300)
+        return slopes
 
     def is_ridge(self, scalar: Node) -> bool:
         """Whether it changes in one direction only."""

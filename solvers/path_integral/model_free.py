@@ -142,7 +142,7 @@ class _Trial:
         self.ending = Stage(substitute([final], {nodes.TIME: problem.horizon}), [problem.x])
 
     def valued(self, request: Request) -> tuple[float, float, int]:
-        """The mean at the finer of two steps. Their gap bounds its bias, which is of first order."""
+        """The mean at the finer of two steps. Their gap measures its first-order bias."""
         steps, spent = LEAST_STEPS, 0.0
         coarse, fine = self._costs(steps), self._costs(2 * steps)
         while True:

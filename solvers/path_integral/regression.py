@@ -1,6 +1,6 @@
 """The backward pass of the reflected BSDE.
 
-    Y = target + carried r+        C = the least-squares fit of Y        r = (Y - C) where nobody acts
+    Y = target + carried r+     C = the least-squares fit of Y     r = (Y - C) where nobody acts
 
 r+ is what the fit missed further along the same path. Carrying it makes Y the path's realised cost
 less the fit's martingale (Longstaff and Schwartz, 2001), so errors of the fit do not pile up.
@@ -93,7 +93,7 @@ class Backward:
 def _bulk(values: Array) -> Array:
     """A low, a middle and a high value."""
     ordered = np.sort(np.nan_to_num(values[0, :FRAME_PATHS]))
-    return ordered[(np.array([0.05, 0.5, 0.95]) * len(ordered)).astype(np.intp)]
+    return np.array([ordered[int(share * len(ordered))] for share in (0.05, 0.5, 0.95)])
 
 
 def _restraint(later: Array) -> Array:
@@ -105,11 +105,10 @@ def _restraint(later: Array) -> Array:
 
 
 def _memory(problem: Problem, mesh: Array) -> Array:
-    """The share of r+ that each step keeps. Its noise would spoil the gradient that a control needs."""
-    span = mesh[-1] - mesh[0]
-    return np.exp(
-        -np.diff(mesh) / span * (FORGETTING if problem.u.size or not has_decisions(problem) else 0)
-    )
+    """The share of r+ that each step keeps. Its noise would spoil the gradient for a control."""
+    forgetting = FORGETTING if problem.u.size or not has_decisions(problem) else 0
+    kept: Array = np.exp(-forgetting * np.diff(mesh) / (mesh[-1] - mesh[0]))
+    return kept
 
 
 def _has_left(problem: Problem) -> Node:

@@ -13,19 +13,20 @@ from threadpoolctl import threadpool_limits
 from dslc.compiler import cole_hopf
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
-from dslc.dsl.evaluate import evaluate
 from dslc.solvers.interface import CONFIDENCE, Request, Result
 from dslc.solvers.path_integral import single_pass
 from dslc.solvers.path_integral.cloud import new_seed
 from dslc.solvers.path_integral.duality import dual_bound
 from dslc.solvers.path_integral.scouts import Scouts
 from dslc.solvers.path_integral.steps import Dynamics
-from dslc.solvers.path_integral.strategy import has_decisions
+from dslc.solvers.path_integral.strategy import has_decisions, is_steered
 from dslc.solvers.path_integral.tilted import tilted
-from dslc.solvers.path_integral.training import Trained, Trainer, at_start
+from dslc.solvers.path_integral.times import at_start
+from dslc.solvers.path_integral.training import Trained, Trainer
 from dslc.solvers.policy import Policy
 from dslc.solvers.simulation import simulate
-from dslc.solvers.simulation.refine import Finding, Goal, converge
+from dslc.solvers.simulation.refine import Goal, converge
+from dslc.solvers.simulation.verdict import Finding
 
 COLE_HOPF, FEYNMAN_KAC, BSDE = "Cole-Hopf", "Feynman-Kac", "regression BSDE"
 WORK = 25.0  # roughly core-seconds, for the fresh paths
@@ -50,7 +51,7 @@ def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
     # Where the value is an expectation, the paths that were asked for go to it, and none is stored.
     paths = None if method == BSDE else fitting.pop("paths", None)
     with threadpool_limits(1, "blas"):
-        trainer = Trainer(problem, replace(request, options=fitting), passive)
+        trainer = Trainer(_steered_by_drift(problem), replace(request, options=fitting), passive)
         trained = trainer.run()
     result = unchecked(trained, method)
     if result.status == "failed" or (is_fixed and method == BSDE):
@@ -73,6 +74,15 @@ def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
     return _with_unseen(result, trainer, trained, trainer.scouts) if trainer.scouts else result
 
 
+def _steered_by_drift(problem: Problem) -> Problem:
+    """Without the control where today's params leave it no effect, as in `0*u dW`."""
+    if not problem.u.size:
+        return problem
+    kept = {name: getattr(problem, name) for name in ("controls", "drift", "running", "applied")}
+    found = problem.remember("steered", lambda: replace(problem.rewritten({problem.u: 0}), **kept))
+    return found.starting(problem.start_time, problem.start)
+
+
 def failure(method: str, reason: str) -> Result:
     return Result("failed", None, None, None, None, method, notes=(reason,))
 
@@ -80,9 +90,8 @@ def failure(method: str, reason: str) -> Result:
 def method_for(problem: Problem) -> str:
     if has_decisions(problem):
         return BSDE
-    if cole_hopf.why_not_cole_hopf(problem) is None:
-        if problem.u.size or not nodes.vanishes(problem.risk):
-            return COLE_HOPF
+    if is_steered(problem) and cole_hopf.why_not_cole_hopf(problem) is None:
+        return COLE_HOPF
     return BSDE if problem.u.size else FEYNMAN_KAC
 
 
@@ -148,7 +157,7 @@ def _with_unseen(result: Result, trainer: Trainer, trained: Trained, scouts: Sco
 def _with_dual_bound(result: Result, trainer: Trainer, trained: Trained) -> Result:
     problem = trainer.problem
     value, seed = trained.policy.modes[problem.mode].value, new_seed(trainer.random)
-    bound = value and dual_bound(problem, value, trained.mesh, seed)
+    bound = None if value is None else dual_bound(problem, value, trained.mesh, seed)
     if bound is None or result.value is None:
         return result
     gap, bound = abs(bound - result.value), problem.sign * bound
@@ -187,6 +196,6 @@ def _notes(problem: Problem, policy: Policy, method: str) -> list[str]:
         notes.append(f"Cole-Hopf does not apply: {why}.")
     decisions = policy.modes[problem.mode].decisions
     for failure in (failure for failure in problem.failures if failure.rate is None):
-        if evaluate([decisions[failure.span]], at_start(problem))[0].item() >= 0:
+        if at_start(problem, decisions[failure.span]).item() >= 0:
             notes.append(f"The adversary fails `{failure.name}` at once.")
     return notes

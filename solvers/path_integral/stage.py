@@ -1,4 +1,4 @@
-"""Runs expressions on many paths at one step of a mesh. Arrays have a row an entry, a column a path."""
+"""Runs expressions on many paths at one step of a mesh. Arrays have a column for each path."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from dslc.dsl.calculus import gradient
 from dslc.dsl.degree import is_zero
 from dslc.dsl.errors import Span
 from dslc.dsl.evaluate import substitute
-from dslc.dsl.model import Stop
+from dslc.dsl.model import Constraint, Failure, Jump, Stop
 from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.path_integral.basis import Basis
 from dslc.solvers.policy import Feedback, Policy
@@ -101,7 +101,7 @@ def settle(problems: Problems, waiting: Mapping[Mode, Node]) -> dict[Mode, Settl
 def _chosen(
     before: Settled, options: list[tuple[Span, Node, Node]], sense: int, gainful: bool = False
 ) -> Settled:
-    """A player who wants the cost high (1) or low (-1), with a payoff and its date for each option."""
+    """For a player who wants the cost high (1) or low (-1). Options are (span, payoff, is due)."""
     value, decisions, goes_on = before.value, dict(before.decisions), before.goes_on
     for span, payoff, due in options:
         others = [where(d, sense * p, -math.inf) for s, p, d in options if s != span]
@@ -123,7 +123,11 @@ def is_due(stop: Stop) -> Node:
 
 def waiting_is_free(problem: Problem) -> bool:
     """Whether never stopping costs nothing, so that only a gain is worth stopping for."""
-    rules = [*problem.jumps, *problem.failures, *problem.constraints]
+    rules: list[Jump | Failure | Constraint] = [
+        *problem.jumps,
+        *problem.failures,
+        *problem.constraints,
+    ]
     payments = [problem.running, problem.terminal, *(rule.cost for rule in rules)]
     payments += [stop.cost for stop in problem.stops if stop.kind != "optimally"]
     return all(_has_sign(payment, -1) for payment in payments)

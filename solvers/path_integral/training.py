@@ -15,10 +15,8 @@ import numpy as np
 from dslc.compiler.failures import mode_after, modes
 from dslc.compiler.features import rates
 from dslc.compiler.problem import Mode, Problem
-from dslc.compiler.undefined import point
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
-from dslc.dsl.evaluate import evaluate
 from dslc.solvers.interface import Request
 from dslc.solvers.path_integral import cloud
 from dslc.solvers.path_integral.basis import Basis, Richness
@@ -29,8 +27,8 @@ from dslc.solvers.path_integral.scouts import Scouts
 from dslc.solvers.path_integral.stage import check_room
 from dslc.solvers.path_integral.steps import Dynamics
 from dslc.solvers.path_integral.strategy import Fits, has_decisions, is_steered
+from dslc.solvers.path_integral.times import at_start, endless_end, fitting_mesh
 from dslc.solvers.policy import Policy
-from dslc.solvers.simulation.mesh import graded_mesh
 
 QUADRATIC, COARSE, FINE = Richness(0, 0, 0), Richness(12, 48, 40), Richness(24, 110, 130)
 FIRST_STEPS, FIRST_PATHS, MOST_STEPS, MOST_PATHS = 32, 2048, 384, 2**14
@@ -42,7 +40,7 @@ DIVERGED = 9.0  # times the mean square that the last fit left
 AS_GOOD = 1.3  # times the mean square that a richer basis leaves
 WORK = 6.0  # roughly core-seconds
 MOST_DOUBLES = 2**26  # in the clouds of all modes
-DISCOUNTED_LENGTH, FROZEN = 8.0, 0.25  # of an endless run in 1/discount; the share that is used
+FROZEN = 0.25  # the share of an endless run whose fits are used
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Trainer:
         self.deadline = time.perf_counter() + (request.budget or math.inf) / 2
         self.backwards: dict[tuple[Mode, Basis], Backward] = {}
         if problem.is_endless:
-            self.end = self._endless_end()
+            self.end = endless_end(problem, self._survival)
         self.scouts, self.guided = None, False
         if passive and not nodes.vanishes(passive.risk):
             self.scouts = Scouts(Dynamics(passive), self.mesh(FIRST_STEPS), self.random)
@@ -219,12 +217,12 @@ class Trainer:
         self.policy = Fits(basis, mesh, tables, _box(clouds)).policy(self.problems, frozen)
         feedback = self.policy.modes[problem.mode]
         assert feedback.value is not None
-        value, control = evaluate([feedback.value, feedback.control], at_start(problem))
+        value, control = (at_start(problem, node) for node in (feedback.value, feedback.control))
         region = terrain.region(problem)
         return Trained(
             self.policy,
             value.item(),
-            control[:, 0],
+            control,
             region,
             level,
             mesh,
@@ -251,47 +249,24 @@ class Trainer:
         return clouds, terrain
 
     def mesh(self, steps: int) -> Array:
-        """Steps shrink towards the horizon, as far as its feedback is fast; an endless run's grow."""
-        start, length = self.problem.start_time, self.end - self.problem.start_time
-        if self.problem.is_endless:
-            crowd = start + length * np.linspace(0, 1, 257) ** 4
-        elif self.stiffness * length > 10:
-            crowd = self.end - length * np.geomspace(
-                1, max(0.1 / self.stiffness / length, 1e-8), 257
-            )
-        else:
-            crowd = self.end - length * np.linspace(1, 0, 257) ** 1.5
-        return graded_mesh(self.problem, [crowd], [], self.end, steps)
+        return fitting_mesh(self.problem, self.end, steps, self.stiffness)
 
     def _rate(self) -> float:
         """Of all chance events, at the start."""
         total = nodes.total(rate for rate, _ in rates(self.problem))
-        return float(np.nan_to_num(evaluate([total], at_start(self.problem))[0].item()))
+        return float(np.nan_to_num(at_start(self.problem, total).item()))
 
     def _steps_for(self, rate: float) -> int:
         return int(min(STEPS_PER_EVENT * rate * (self.end - self.problem.start_time), MOST_STEPS))
 
-    def _endless_end(self) -> float:
-        """A time by which the discount, or else the exits, have left next to nothing."""
-        problem, start = self.problem, self.problem.start_time
-        hazards = nodes.total(s.trigger for s in problem.stops if s.kind == "rate" and s.trigger)
-        fading = float(problem.discount) + evaluate([hazards], at_start(problem))[0].item()
-        longest = DISCOUNTED_LENGTH / fading if fading > 0 else 1e9
-        if not self.dynamics[problem.mode].exits:
-            return start + min(longest, 1e9)
-        for length in longest * 2.0 ** np.arange(-60 if fading <= 0 else -16, 1):
-            walker = self.walker(problem.mode, np.linspace(start, start + length, FIRST_STEPS))
-            if cloud.survey(walker, problem.start, self.random).survival < 1e-3:
-                break
-        return start + float(length)
+    def _survival(self, end: float) -> float:
+        problem = self.problem
+        walker = self.walker(problem.mode, np.linspace(problem.start_time, end, FIRST_STEPS))
+        return cloud.survey(walker, problem.start, self.random).survival
 
 
 def _agree(first: Trained, second: Trained, share: float) -> bool:
     return abs(first.value - second.value) <= share * abs(first.value)
-
-
-def at_start(problem: Problem) -> dict[nodes.Node, Array]:
-    return point(problem, problem.start_time, problem.start, np.zeros(problem.u.size))
 
 
 def _box(clouds: dict[Mode, cloud.Cloud]) -> Array:

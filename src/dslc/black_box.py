@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from dslc.dsl.errors import ModelError
 from dslc.dsl.files import parse_model
 from dslc.solvers import checks, choice
+from dslc.solvers.cost_scale import cost_scale
 from dslc.solvers.interface import Option, Progress, Request, silent
 from dslc.solvers.path_integral import SOLVER, model_free
-from dslc.solvers.prepared import cost_scale, written_problem
+from dslc.solvers.prepared import written_problem
 from dslc.solvers.solution import Solution
 
 REASON = "the dynamics are a black box"

@@ -112,3 +112,10 @@ def test_what_it_cannot_honour_is_refused(name, reason):
 def test_more_paths_than_memory_holds_are_refused():
     with pytest.raises(ModelError, match="GiB"):
         solved("american_put", 1e-3, paths=10**9, steps=50, check=False)
+
+
+def test_a_control_that_todays_params_keep_out_of_the_noise_is_no_obstacle():
+    text = "param e = 0\nhorizon 1\nstate x = 1\ncontrol u in [-9, 9]\nnoise W\n"
+    text += "dx = u dt + (1 + e*u) dW\nrunning cost u^2/2\nterminal cost x^2"
+    solution = solved(dslc.parse(text), 1e-3, paths=2048, steps=128, check=False)
+    assert solution.start_value == pytest.approx(1 / 3 + math.log(3) / 2, abs=5e-3)
