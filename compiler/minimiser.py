@@ -129,13 +129,13 @@ def _parabola(slope: Node, curvature: Node, lower: Node, upper: Node) -> Node:
     return nodes.clip(where(apply("lt", 0, curvature), -slope / curvature, end), lower, upper)
 
 
-def probes(count: int, size: int, first: int = 0) -> Array:
+def probes(count: int, size: int) -> Array:
     """Rows that fill the unit cube evenly, which `search_step` turns into fresh starts."""
     root = 2.0
     for _ in range(30):  # the golden ratio of this dimension
         root = (1 + root) ** (1 / (size + 1))
     strides = root ** -np.arange(1.0, size + 1)
-    return (0.5 + np.outer(np.arange(first, first + count), strides)) % 1
+    return np.asarray((0.5 + np.outer(np.arange(count), strides)) % 1, dtype=float)
 
 
 def search_step(

@@ -144,7 +144,9 @@ def _stretch(foci: Array, z: Array) -> Array:
 def _unstretch(foci: Array, s: Array, low: float, high: float) -> Array:
     if len(foci) == 1:
         return np.asarray(foci[0, 0] + foci[0, 1] * np.sinh(s))
-    alone = [np.linspace(*np.arcsinh((np.array([low, high]) - c) / w), 200) for c, w, _ in foci]
+    alone = [
+        np.linspace(np.arcsinh((low - c) / w), np.arcsinh((high - c) / w), 200) for c, w, _ in foci
+    ]
     table = np.sort(np.ravel(foci[:, :1] + foci[:, 1:2] * np.sinh(alone)))
     z = np.interp(s, _stretch(foci, table), table)
     for _ in range(2):

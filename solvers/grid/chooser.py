@@ -17,7 +17,7 @@ from dslc.solvers.grid.kernels import bind
 from dslc.solvers.grid.scheme import Scheme
 
 STEPS = 3  # of the search, in one call of the kernel
-COLD_CALLS = 16
+COLD_CALLS, WARM_CALLS = 16, 3  # for the first choice, without and with a guess
 
 
 class Chooser:
@@ -40,7 +40,7 @@ class Chooser:
         steered = any(leap.steered for leap in scheme.leaps)
         self.by_track = np.empty((len(self.tracks), 1, *self.sudden.shape)) if steered else None
         self.probes = np.zeros((STEPS if scheme.searches else 1, 1, size))
-        self.drawn, self.is_cold = 0, True
+        self.drawn, self.calls, self.has_looked = 0, COLD_CALLS, False
         self.sequence = (
             probes(1024, size) if scheme.searches or scheme.steering else np.zeros((1, size))
         )
@@ -56,11 +56,18 @@ class Chooser:
     def start_from(self, control: Array) -> None:
         searched = [*self.scheme.controls.continuous, *self.scheme.steering]
         self.tracks[:, 0, searched] = control[searched]
+        self.radii[:] = self.reach[:] = 0.05 * np.abs(control) + 1e-3 * np.abs(control).mean()
+        self.calls = WARM_CALLS
+
+    def look_again(self) -> bool:
+        """Makes the next search a thorough one, once. False if that could find nothing new."""
+        is_due = (self.scheme.searches or bool(self.scheme.steering)) and not self.has_looked
+        self.calls, self.has_looked = COLD_CALLS // 2 if is_due else 1, True
+        return is_due
 
     def choose(self) -> None:
         scheme = self.scheme
-        calls = COLD_CALLS if self.is_cold and (scheme.searches or scheme.steering) else 1
-        self.is_cold = False
+        calls, self.calls = self.calls if scheme.searches or scheme.steering else 1, 1
         if self.by_track is None:
             self.price_jumps()
         for _ in range(calls):

@@ -70,7 +70,7 @@ def _events(problem: Problem, breaks: Array, patience: float) -> Array:
         units = weights / (np.abs(data) @ weights + 1e-300)[:, None]
         marks = np.unique(np.append(np.searchsorted(times, breaks), SCAN_POINTS))
         cuts = [c for pair in itertools.pairwise(marks) for c in _cuts(data, units, *pair)]
-        return first + (last - first) * np.array(cuts) / SCAN_POINTS
+        return np.asarray(first + (last - first) * np.array(cuts) / SCAN_POINTS)
 
     return problem.remember(("grid events", first, last), find) if last > first else np.empty(0)
 
@@ -116,7 +116,8 @@ def _tail(first: float, plan: Plan) -> Array:
     unit, steps = plan.patience / 2, 2 * plan.steps
     growth = math.log1p(TAIL * plan.patience / unit) / steps
     count = steps + plan.widenings * math.ceil(math.log(2) / growth)
-    return first + unit * np.expm1(growth / plan.splits * np.arange(count * plan.splits, -1, -1))
+    exponents = growth / plan.splits * np.arange(count * plan.splits, -1, -1)
+    return np.asarray(first + unit * np.expm1(exponents))
 
 
 def strides(times: Array, euler: bool) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dslc.compiler.failures import mode_after
 from dslc.compiler.problem import Mode
@@ -20,6 +21,7 @@ from dslc.solvers.grid.payoffs import Cuts, Obstacle, cut_links, softened
 from dslc.solvers.grid.plan import Plan
 from dslc.solvers.grid.scheme import Scheme
 
+FOLD = (0.5, 2.0)  # how far `make_positive` may scale weights; the rest goes to the source
 DEAR = 30.0  # what breaking a constraint or meeting an undefined cost costs, in typical values
 
 
@@ -90,7 +92,7 @@ class Equation:
         for i, failure in enumerate(self.scheme.hazards):
             self.sudden[i] = self.failed[mode_after(self.scheme.problem, failure)].value
 
-    def _defined(self, cost: Array, paid: Array | bool = True) -> Array:
+    def _defined(self, cost: Array, paid: NDArray[np.bool_] | bool = True) -> Array:
         known = np.isfinite(cost)
         self.unpaid |= ~known & paid
         return np.where(known, cost, self.penalty)
@@ -128,8 +130,10 @@ class Equation:
         )
         cut = np.zeros(self.links.shape, bool)
         cut[self.cuts.links, self.cuts.nodes] = True
-        cut = cut[: 4 * len(self.lattice.axes)].reshape(-1, 4, self.lattice.size)
-        self.geometry[:, Row.SMOOTH_BELOW : Row.INWARD] = self._smooth * ~(cut[:, :3] | cut[:, 1:])
+        along = cut[: 4 * len(self.lattice.axes)].reshape(-1, 4, self.lattice.size)
+        self.geometry[:, Row.SMOOTH_BELOW : Row.INWARD] = self._smooth * ~(
+            along[:, :3] | along[:, 1:]
+        )
 
     def _payoff(self, obstacle: Obstacle, cost: Array) -> Array:
         return cost if obstacle.after is None else cost + self.failed[obstacle.after].value
@@ -221,6 +225,22 @@ class Equation:
             self.source += source
         if (broken := np.isnan(self.source)).any():
             self.undefined[broken], self.source[broken] = 1, self.penalty / self.plan.patience
+
+    def make_positive(self) -> Array:
+        """Folds each axis's negative weights into its positive ones, at the current value.
+
+        The equation is the same there, but the chain obeys the maximum principle. Returns 1 at
+        the nodes that this changes.
+        """
+        count, size = 4 * len(self.lattice.axes), self.lattice.size
+        weights = self.chain.weights[:, :count].T.reshape(count // 4, 4, size)
+        differences = self.differences[:count].reshape(weights.shape)
+        positive, changed = np.maximum(weights, 0), (weights < 0).any((0, 1))
+        whole, part = ((w * differences).sum(1) for w in (weights, positive))
+        factor = np.clip(np.nan_to_num(whole / part, nan=1), *FOLD)
+        self.chain.weights[:, :count] = (positive * factor[:, None]).reshape(count, size).T
+        self.source += (whole - factor * part).sum(0)
+        return np.asarray(1.0 * changed)
 
     def change_rate(self) -> Array:
         """Of the value in time, apart from the discount, as last linearised."""

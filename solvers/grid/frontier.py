@@ -9,12 +9,14 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dslc.compiler.problem import Mode
+from dslc.compiler.problem import Mode, Problem
 from dslc.dsl.arrays import Array
 from dslc.solvers.grid.lattice import Lattice
 from dslc.solvers.grid.payoffs import Payoffs
 from dslc.solvers.grid.plan import Sheet
+from dslc.solvers.grid.scheme import schemes
 
 TINY = 1e-150
 
@@ -46,7 +48,7 @@ def _signs(payoffs: Payoffs, sheet: Sheet, mode: Mode, sense: int) -> Array:
     return signs
 
 
-def signed_root(gap: Array, stopped: Array, lattice: Lattice) -> Array:
+def signed_root(gap: Array, stopped: NDArray[np.bool_], lattice: Lattice) -> Array:
     """Minus the root of the gap, continued through 0 into the nodes that stop."""
     here, root = np.arange(lattice.size), np.sqrt(gap)
     total, weights = np.zeros((2, *gap.shape))
@@ -71,3 +73,44 @@ def signed_root(gap: Array, stopped: Array, lattice: Lattice) -> Array:
     rim_signs = np.nan_to_num(np.where(known, total / weights, 0))
     deep = np.maximum(rim_signs.max(1, keepdims=True), TINY)
     return np.where(known, rim_signs, np.where(stopped, deep, -root - TINY))
+
+
+def around_boundaries(problem: Problem, sheet: Sheet) -> Array:
+    """Where paths go, and with one axis also any free boundary that is not far from there."""
+    box, lattice = sheet.plan.box.copy(), sheet.lattice
+    if len(lattice.axes) != 1 or not schemes(problem)[problem.mode].payoffs.standing_senses:
+        return box
+    held = sheet.modes[problem.mode].held[0].reshape(-1, lattice.shape[-1])
+    cells = np.flatnonzero((held[:, 3:-2] != held[:, 2:-3]).any(0)) + 2
+    places, k = lattice.knots[-1][np.append(cells - 1, cells + 2)], lattice.order[-1]
+    near = places[np.abs(places - box[k].mean()) < 1.2 * np.ptp(box[k])]
+    box[k] = near.min(initial=box[k, 0]), near.max(initial=box[k, 1])
+    return box
+
+
+def boundary_doubt(problem: Problem, sheet: Sheet) -> float:
+    """The error that depends on where in its cell a free boundary lies, which no trend shows.
+
+    It is up to an eighth of the jump in the second difference. A boundary that moves averages it
+    out, unless the start itself stops within a cell of it.
+    """
+    lattice, value, start = sheet.lattice, sheet.value, sheet.lattice.start
+    held = sheet.modes[problem.mode].held[0] != 0
+    payoffs = schemes(problem)[problem.mode].payoffs
+    if not payoffs.standing_senses or not (problem.is_endless or held[start]):
+        return 0.0
+    candidates = np.array([start]) if held[start] else lattice.inside(sheet.plan.box)
+    if payoffs.exit:
+        (margin,) = payoffs.at([payoffs.exit.margin], problem.start_time, lattice.states)
+        candidates = candidates[margin[candidates] < 0]
+    doubts = []
+    for a, step in itertools.product(range(len(lattice.axes)), (-1, 1)):
+        rim = candidates[held[candidates] & ~held[candidates + lattice.moved(a, step)[candidates]]]
+        five = np.array([rim + lattice.moved(a, n * step)[rim] for n in range(-2, 3)])
+        widths = np.abs(np.diff(lattice.states[lattice.order[lattice.first + a], five], axis=0))
+        slopes = np.diff(value[five], axis=0) / widths
+        jump = np.nan_to_num(np.abs(slopes[3] - slopes[2] - slopes[1] + slopes[0]) * widths[2])
+        doubts += list(jump / 6 * np.fmin(1, 2 * abs(value[start]) / np.abs(value[rim])))
+    if not doubts:
+        return 0.0
+    return float(max(doubts) if len(lattice.axes) == 1 or held[start] else np.mean(doubts) / 2)

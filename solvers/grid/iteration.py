@@ -3,7 +3,7 @@
 The monotone scheme improves with every iteration. The accurate one can overshoot at a kink, and a
 control that is chosen from the overshoot can trap the chain or sink the value. So an iteration
 that breaks the maximum principle is redone at first order, and a steady state is approached from
-the monotone one, within a trust region.
+the monotone one, within a trust region and with all weights made positive.
 """
 
 from __future__ import annotations
@@ -17,14 +17,16 @@ from dslc.dsl.arrays import Array
 from dslc.solvers.grid import sweeps
 from dslc.solvers.grid.equation import Equation
 from dslc.solvers.grid.lattice import Lattice
-from dslc.solvers.grid.plan import Deadline, Plan
+from dslc.solvers.grid.plan import Deadline, Plan, Sheet
 from dslc.solvers.grid.scheme import WILD
 
 NATIVE_WORK = 30_000_000  # links visited in one native call, so that Ctrl-C acts soon
 MOST_SWEEPS = 600  # for one linear system
 MOST_TURNS = 60  # towards a steady state
+NEWTON_TURNS = 20
 VANISHING = 1e-6  # the discount that stands for none, per patience
 CALM = 0.03  # a relative change that is small enough where paths seldom go
+DAMPING = 0.2  # of a change that rests on lagged weights
 TRUST = (0.5, 0.15)  # how far the value may fall and rise in one iteration, relatively
 
 
@@ -56,12 +58,12 @@ class Iteration:
     ) -> None:
         self._iterate(equation, carried, shift, self.slack(steps, 0.01), turns)
 
-    def steady(self, equation: Equation, is_cold: bool) -> float:
+    def steady(self, equation: Equation, coarser: Sheet | None) -> float:
         """Returns how far the value at the start may still be from its limit."""
         slack = self.slack(1, 0.02)
         if equation.scheme.is_linear:
             return self._iterate(equation, 0.0, 0.0, slack, MOST_TURNS)
-        if is_cold:
+        if coarser is None:
             with equation.first_order():
                 # Ever longer steps in time lead to the stabilising solution.
                 for power in range(-5, 4 if self.is_undiscounted else 1):
@@ -69,7 +71,37 @@ class Iteration:
                     self._iterate(equation, shift * equation.value, shift, slack, 3)
                 # Good news may spread by only a cell in each iteration.
                 self._iterate(equation, 0.0, 0.0, slack, MOST_TURNS + 2 * sum(self.lattice.shape))
+        is_rough = coarser is not None and len(self.lattice.axes) > 1 and coarser.unsettled > 0
+        if not is_rough and self._newton(equation, slack):
+            return 0.0
+        slack = self.slack(1, 0.1)  # these iterations converge slowly however well each is solved
         return self._iterate(equation, 0.0, 0.0, slack, MOST_TURNS, is_wary=not self.plan.monotone)
+
+    def _newton(self, equation: Equation, slack: Array) -> bool:
+        """Plain policy iteration, which is the quickest. At any sign of trouble it is undone."""
+        value, first = equation.value, equation.value.copy()
+        for turn in range(NEWTON_TURNS):
+            self.deadline.check()
+            before, wildness = value.copy(), equation.wildness[self.core]
+            equation.linearise(renewal=1.0 if turn < 2 else 0.5)
+            load, sweeps_left = equation.source, min(effort(equation) * 3, 100)
+            misfit = sweeps.settle(equation.chain, value, load, self.discount, slack, sweeps_left)
+            change = np.abs(value - before) / (np.abs(before) + self.plan.scale)
+            if not (misfit <= 1 and change[self.core].max() < 1):
+                break
+            if change.max() > CALM and _strays(equation, load, self.discount, self.plan.scale):
+                break
+            is_close = change[self.core].max() <= 3 * slack[1] and change.max() <= CALM
+            is_close = is_close and not self._is_returning(equation, wildness)
+            if is_close and not (equation.chooser and equation.chooser.look_again()):
+                return True
+        value[:] = first
+        return False
+
+    def _is_returning(self, equation: Equation, before: Array) -> bool:
+        """The value hardly moves while a control is on its way back from too far."""
+        now = equation.wildness[self.core]
+        return bool(equation.chooser and (abs(now - before) > 0.25 * now + WILD / 20).any())
 
     def _iterate(
         self,
@@ -81,21 +113,25 @@ class Iteration:
         is_wary: bool = False,
     ) -> float:
         value, start, core, moves = equation.value, self.lattice.start, self.core, []
-        close = 10 * slack[1]
+        close = slack[1] * (1 if is_wary else 10)  # only Newton's method can stop early
         for turn in range(turns):
             before, wildness = value.copy(), equation.wildness[core]
             misfit, change = self._improve(equation, carried, shift, slack, turn, before, is_wary)
             moves.append(abs(value[start] - before[start]))
-            inner, wilder = change[core], equation.wildness[core]
-            if equation.chooser and (abs(wilder - wildness) > 0.25 * wilder + WILD / 20).any():
-                continue  # the value hardly moves while a control is on its way back from too far
+            inner = change[core]
+            if self._is_returning(equation, wildness):
+                continue
             if misfit <= 1 and inner.max() <= close and change.max() <= CALM:
-                return 0.0
-            is_still = max(moves[-4:]) <= 5 * slack[0] and inner.max() <= CALM
-            if turn > 6 and is_still and inner.mean() <= close:
+                if is_wary and equation.chooser and equation.chooser.look_again():
+                    continue
+                return float(2 * moves[-1] * is_wary)
+            is_still = (
+                max(moves[-4:]) <= 2 * slack[0] and inner.max() <= CALM and change.max() < 0.3
+            )
+            if turn > 6 and is_still and inner.mean() <= 10 * slack[1]:
                 break
         size = abs(value[start]) + self.plan.scale
-        return float(max(moves[-4:]) + size * inner.mean() * (inner.max() > CALM))
+        return float(2 * max(moves[-4:]) + size * inner.mean() * (inner.max() > CALM))
 
     def _improve(
         self,
@@ -111,6 +147,7 @@ class Iteration:
         value, rate, sizes = equation.value, shift + self.discount, np.abs(before) + self.plan.scale
         # Weights that followed the value at once would go round in circles at a kink.
         equation.linearise(renewal=1.0 if turn < 2 else 0.5)
+        lagging = equation.make_positive() if is_wary else 0
         chain, load = equation.chain, equation.source + carried
         if is_wary:
             lowest, highest = before - TRUST[0] * sizes, before + TRUST[1] * sizes
@@ -120,6 +157,9 @@ class Iteration:
             chain = chain._replace(floor=floor, ceiling=ceiling)
         misfit = self._settle(equation, chain, load, rate, slack)
         change = np.abs(value - before) / sizes
+        if is_wary:
+            damping = max(DAMPING, 1 - 15 / (turn + 1))  # a mean over the cycles that remain
+            value -= damping * lagging * (chain.held == 0) * (value - before)
         if not (is_wary or change.max() <= CALM) and _strays(equation, load, rate, self.plan.scale):
             value[:] = before
             with equation.first_order():

@@ -182,7 +182,7 @@ class Landings:
         """Of each outcome's cell of sizes, which keeps second order across the exit's edge."""
         margin, law = np.nan_to_num(self._margin), self.leap.law
         if law is None or law.kind == "choice" or law.symbol.size > 1:
-            return (margin >= 0) * 1.0
+            return (margin >= 0).astype(float)
         spread = np.abs(np.gradient(margin, axis=1))
         spread[spread > 1e50] = 0
         return np.clip(0.5 + (margin + 1e-300) / (spread + 1e-300), 0, 1)
@@ -206,7 +206,7 @@ class Landings:
         return np.log1p(np.maximum(caution * mean, 1e-16 - 1)) / caution if caution else mean
 
     def linearised(self, value: Array, caution: float, weights: Array) -> tuple[Array, Array]:
-        """Fills `weights` (N, width), and returns the kill rate and the source, NaN if undefined."""
+        """Fills `weights` (N, width). Returns the kill rate and the source, NaN if undefined."""
         rates = self._rate * self._chance * self.weights
         stay, paid = rates * (1 - self.leaves), self._cost + self.toll
         kill = np.zeros(len(value))

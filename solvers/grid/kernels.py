@@ -16,7 +16,7 @@ def bind(
     outputs: Sequence[Array],
     shared: Sequence[int],
 ) -> Call:
-    """Arrays are (..., size, lane), but for the `shared` inputs, which go to the kernel as given."""
+    """Arrays are (..., size, lane), but the `shared` inputs go to the kernel as given."""
     roles: list[Role] = ["shared" if i in shared else "varying" for i in range(len(inputs))]
     given = [array if i in shared else array.mT for i, array in enumerate(inputs)]
     return program.kernel(roles).bind(

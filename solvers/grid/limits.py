@@ -77,7 +77,7 @@ def _limit_refusals(problem: Problem) -> Iterator[str]:
         if limit.equality or not all(
             f and problem.state_kinds[f.index] == "continuous" for f in found
         ):
-            yield f"the limit on line {limit.span.line} is not a fixed bound on one continuous state"
+            yield f"the limit on line {limit.span.line} is no fixed bound on one continuous state"
 
 
 def _exit_refusals(problem: Problem) -> Iterator[str]:

@@ -53,6 +53,9 @@ class March:
         problem = self.problem
         last = self.stretches[0][0] if self.stretches else problem.start_time
         for mode, equation in self.equations.items():
+            if coarser is not None and equation.chooser:
+                guess = coarser.lattice.resampled(coarser.modes[mode].control[-1], self.lattice)
+                equation.chooser.start_from(guess)
             if problem.is_endless:
                 equation.move_to(last)
                 self._steady(mode, equation, coarser)
@@ -172,13 +175,11 @@ class March:
 
     def _steady(self, mode: Mode, equation: Equation, coarser: Sheet | None) -> None:
         if coarser is not None:
-            known = coarser.modes[mode]
-            equation.value[:] = coarser.lattice.resampled(known.value[-1], self.lattice)
-            if equation.chooser:
-                guess = coarser.lattice.resampled(known.control[-1], self.lattice)
-                equation.chooser.start_from(guess)
+            equation.value[:] = coarser.lattice.resampled(
+                coarser.modes[mode].value[-1], self.lattice
+            )
         equation.confine()
-        unsettled = self.iteration.steady(equation, is_cold=coarser is None)
+        unsettled = self.iteration.steady(equation, coarser)
         if not self.stretches:
             self.unsettled += unsettled
         if self.observer:

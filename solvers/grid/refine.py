@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
 from dslc.solvers.grid import clock
 from dslc.solvers.grid.estimate import Estimate, extrapolate
+from dslc.solvers.grid.frontier import around_boundaries, boundary_doubt
 from dslc.solvers.grid.lattice import Lattice
 from dslc.solvers.grid.limits import MOST_BYTES, Size, size_of
 from dslc.solvers.grid.march import March
@@ -21,6 +23,7 @@ from dslc.solvers.interface import Request
 MOST_WORK = 2e9  # links times steps, on one grid
 SPARE_WORK = (2e4, 4e5, 3e7, 3e7)  # to spend on the region and the control, by the number of axes
 STEADY_STEPS = 40  # what a steady state costs, in steps
+FORGIVEN = 16.0  # in tolerances, an error that the next two grids will remove anyway
 MOST_WIDENINGS = 10
 SLACK = 0.02  # the share of the tolerance that iterations may leave
 
@@ -50,12 +53,17 @@ class Refinement:
             not is_plain and bool(rough.steps)
         ) > 1 and self.cutoff < self._allowed(self.sheets[0]):
             self._balance()
+        took = 0.0
         while len(self.sheets) < 3 or not self._is_done():
             finer = self.sheets[-1].plan.halved()
             if self._size(finer).memory > MOST_BYTES or self._work(finer) > MOST_WORK:
                 self.limit = "the largest grid allowed"
                 return
+            if len(self.sheets) >= 3 and time.perf_counter() + 4 * took > self.deadline.moment:
+                raise OutOfTime
+            began = time.perf_counter()
             self.sheets.append(self._solve(finer, self.sheets[-1]))
+            took = time.perf_counter() - began
         if self._misjudged_cutoff() and len(self.moves) < MOST_WIDENINGS:
             self._refine(self.sheets[0].plan.widened(), self.sheets[0])
 
@@ -67,7 +75,9 @@ class Refinement:
         rungs = len(self.sheets) - (1 if len(plan.axes) < 2 or len(self.sheets) < 4 else 2)
         wider = self._ladder(plan.widened(), rungs)[-1]
         move = abs(_at_start(wider) - _at_start(self.sheets[rungs - 1]))
-        self.moves[-1] = max(self.moves[-1], move - wider.unsettled)
+        self.moves[-1] = max(
+            self.moves[-1], move - 2 * (wider.unsettled + self.sheets[rungs - 1].unsettled)
+        )
         value = self.value()
         return bool(value.error > self.request.allowed(float(value.value)))
 
@@ -102,7 +112,8 @@ class Refinement:
                 return
             tried = [self._solve(option, sheet) for option in options]
             moves = np.array([self._distance(sheet, other, sheet.lattice) for other in tried])
-            if moves.max() < max(2 * (moves.sum() - moves.max()), 2):
+            blur = max(other.unsettled for other in (sheet, *tried)) / self._allowed(sheet)
+            if moves.max() < max(2 * (moves.sum() - moves.max()), FORGIVEN, 2 * blur):
                 return
             self.sheets = [tried[moves.argmax()]]
 
@@ -135,6 +146,9 @@ class Refinement:
                 for sheets in (self.sheets, wider):
                     sheets.append(self._solve(sheets[-1].plan.halved(), sheets[-1]))
                 move = abs(_at_start(wider[-1]) - _at_start(self.sheets[-1]))
+            if self._is_blurred(wider[-1], move):  # the monotone scheme settles exactly
+                plans = [replace(s.plan, monotone=True) for s in (self.sheets[0], wider[0])]
+                move = float(np.ptp([_at_start(self._ladder(plan, 2)[-1]) for plan in plans]))
             self.moves.append(move)
             is_small = move <= 0.1 * self._allowed(wider[-1])
             if is_small and (len(self.moves) > 2 or self._is_calm(wider[-1])):
@@ -146,16 +160,22 @@ class Refinement:
         if move <= 0.1 * self._allowed(wider) or len(self.sheets) > 2:
             return False
         stalls = bool(self.moves) and self.moves[-1] / 3 < move < 0.9 * self.moves[-1]
-        is_blurred = move < 2 * (self.sheets[-1].unsettled + wider.unsettled)
         is_cheap = self._work(wider.plan.halved()) < SPARE_WORK[len(wider.plan.axes)] / 3
-        return is_cheap and (stalls or is_blurred or wider.plan.is_widest)
+        return is_cheap and (stalls or wider.plan.is_widest)
+
+    def _is_blurred(self, wider: Sheet, move: float) -> bool:
+        """Whether the move matters, and yet iterations that never settled could explain it."""
+        return 0.1 * self._allowed(wider) < move < 4 * (self.sheets[-1].unsettled + wider.unsettled)
 
     def _is_calm(self, wider: Sheet) -> bool:
         """Whether a widening left the whole region much as it was."""
         sheet = self.sheets[-1]
         watched = self._watched(sheet)
         gaps = np.abs(wider.lattice.resampled(wider.value, sheet.lattice) - sheet.value)[watched]
-        return bool(sheet.unsettled or (gaps <= 2 * self._allowed_at(sheet.value[watched])).all())
+        return bool(
+            sheet.unsettled > 10 * sheet.plan.slack
+            or (gaps <= 2 * self._allowed_at(sheet.value[watched])).all()
+        )
 
     @property
     def cutoff(self) -> float:
@@ -170,7 +190,7 @@ class Refinement:
         return sheet.lattice.inside(self.region())
 
     def region(self) -> Array:
-        box, asked = self.sheets[0].plan.box, self.problem.region
+        box, asked = around_boundaries(self.problem, self.sheets[0]), self.problem.region
         return np.where(np.isfinite(asked), np.clip(asked, box[:, :1], box[:, 1:]), box)
 
     def _allowed_at(self, values: Array) -> Array:
@@ -184,7 +204,9 @@ class Refinement:
         """At the start, with all errors together."""
         values = np.array([_at_start(sheet) for sheet in self.sheets])
         found, last = extrapolate(values), self.sheets[-1]
-        rest = self.cutoff + 2 * last.plan.slack + 2 * last.unsettled + _doubt(last, self.problem)
+        rest = (
+            self.cutoff + 2 * last.plan.slack + last.unsettled + boundary_doubt(self.problem, last)
+        )
         return replace(found, error=found.error + rest)
 
     def control(self) -> Estimate:
@@ -218,15 +240,3 @@ class Refinement:
 
 def _at_start(sheet: Sheet) -> float:
     return float(sheet.value[sheet.lattice.start])
-
-
-def _doubt(sheet: Sheet, problem: Problem) -> float:
-    """Within a cell of a free boundary, every grid so far may have stopped by mistake."""
-    lattice, held = sheet.lattice, sheet.modes[problem.mode].held[0]
-    payoffs, start = schemes(problem)[problem.mode].payoffs, lattice.start
-    doubt = 0.0
-    for a in range(len(lattice.axes) * bool(held[start] and payoffs.obstacles)):
-        near = [start + lattice.moved(a, step)[start] for step in (-1, 1)]
-        if not held[near].all():
-            doubt = max(doubt, abs(sheet.value[near].sum() - 2 * sheet.value[start]) / 4)
-    return doubt

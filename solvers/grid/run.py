@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from dslc.compiler.minimiser import FAR
 from dslc.compiler.problem import Problem
 from dslc.compiler.undefined import point, undefined
 from dslc.dsl.errors import ModelError
+from dslc.dsl.nodes import Node
 from dslc.solvers.grid.iteration import Diverged
 from dslc.solvers.grid.plan import Deadline, OutOfTime, Sheet
 from dslc.solvers.grid.refine import Refinement
@@ -103,51 +105,44 @@ def _shortfall(
     moves = refinement.moves
     grows = len(moves) > 3 and moves[-1] > 10 * moves[-4]
     if any(limit.kind == "path" for limit in problem.constraints):
-        return "The value does not settle as the domain widens; a constraint may be impossible to keep."
+        return "The value does not settle: it is unbounded, or a constraint cannot be kept."
     if problem.is_endless and not float(problem.discount) and grows:
         message = "the total grows without limit over an infinite horizon"
         raise ModelError(message, problem.model.lines.get("horizon"), "add a `discount`")
     return "The value does not settle as the domain widens, so the optimum may be unbounded."
 
 
-def _remarks(refinement: Refinement, last: Sheet) -> list[str]:
-    problem, remarks = refinement.problem, []
-    start = last.lattice.start
-    if last.modes[problem.mode].held[0, start] <= 0:
-        payoffs = schemes(problem)[problem.mode].payoffs
-        for obstacle, failure in (
-            (o, f) for o in payoffs.obstacles for f in problem.failures if f.span == o.span
-        ):
-            assert obstacle.after is not None
+def _remarks(refinement: Refinement, last: Sheet) -> Iterator[str]:
+    problem, start = refinement.problem, last.lattice.start
+    payoffs, names = (
+        schemes(problem)[problem.mode].payoffs,
+        {f.span: f.name for f in problem.failures},
+    )
+    for obstacle in payoffs.obstacles:
+        if obstacle.after is not None and last.modes[problem.mode].held[0, start] <= 0:
             (cost,) = payoffs.at([obstacle.cost], problem.start_time, problem.start)
             gap = last.value[start] - cost - last.modes[obstacle.after].value[0, start]
             if gap <= last.plan.slack:
-                remarks.append(f"The adversary fails `{failure.name}` at once.")
-    if len(refinement.sheets) >= 3 and np.isfinite(problem.region).any():
-        if (worst := refinement.region_errors().max(initial=0)) > 3:
-            remarks.append(
-                f"In parts of the region the error may be {worst:.0f} times the tolerance."
-            )
-    return remarks
+                yield f"The adversary fails `{names[obstacle.span]}` at once."
+    is_asked = len(refinement.sheets) >= 3 and np.isfinite(problem.region).any()
+    if is_asked and (worst := refinement.region_errors().max(initial=0)) > 3:
+        yield f"In parts of the region the error may be {worst:.0f} times the tolerance."
 
 
 def _undefined(problem: Problem, trouble: Trouble) -> str:
     mode = modes(problem)[trouble.mode]
+    inputs = point(mode, trouble.time, trouble.state, trouble.control)
     roots = [mode.running, mode.drift, mode.diffusion, mode.terminal]
     roots += [n for stop in mode.stops for n in (stop.cost, stop.trigger) if n is not None]
     roots += [n for jump in mode.jumps for n in (jump.rate, jump.cost, jump.shift)]
-    inputs = point(mode, trouble.time, trouble.state, trouble.control)
-    fault = undefined(
-        mode,
-        [root for root in roots if root.symbols <= frozenset().union(*(v.symbols for v in inputs))],
-        inputs,
-    )
+    known = frozenset[Node]().union(*(variable.symbols for variable in inputs))
+    fault = undefined(mode, [root for root in roots if root.symbols <= known], inputs)
     what = fault.message if fault else "the model has no value"
     line = f" (line {fault.span.line})" if fault and fault.span else ""
-    place = ", ".join(
-        f"{name} = {x:.3g}" for name, x in zip(mode.state_names, trouble.state, strict=True)
-    )
-    return f"About {100 * trouble.share:.2g}% of paths are, by t = {trouble.time:.3g}, at places such as {place}, where {what}{line}."
+    names = zip(mode.state_names, trouble.state, strict=True)
+    place = ", ".join(f"{name} = {x:.3g}" for name, x in names)
+    paths = f"By t = {trouble.time:.3g}, about {100 * trouble.share:.2g}% of paths"
+    return f"{paths} reach places such as {place}, where {what}{line}."
 
 
 def _failure(reason: str) -> Result:

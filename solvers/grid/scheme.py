@@ -1,9 +1,6 @@
 """The discrete Hamiltonian of one failure mode, and its kernels.
 
-At a node, H is a function of the differences D[k] = V[link k] - V[node]. The drift takes central
-differences as far as the noise keeps them monotone, and the rest of it takes upwind ones, which
-are corrected by a weighted mean of two parabolas (WENO) where the value is smooth. Correlation
-takes the seven-point stencil of its sign. With the control and those weights held fixed,
+With the control and the stencil's weights held fixed,
 
     H = weights . D - kill V + source.
 
@@ -13,10 +10,8 @@ Jumps act over any distance, so `jumps.py` adds their part.
 
 from __future__ import annotations
 
-import itertools
 import math
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,171 +23,43 @@ from dslc.compiler.problem import Mode, Problem
 from dslc.compiler.program import Program
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient
-from dslc.dsl.degree import depends, is_zero
+from dslc.dsl.degree import depends
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.grid.jumps import STEEPEST, compile_leap, is_paid_apart, steering_controls
-from dslc.solvers.grid.lattice import DIAGONALS, Row
+from dslc.solvers.grid.lattice import Row
 from dslc.solvers.grid.payoffs import compile_payoffs
-from dslc.solvers.grid.terrain import continuous_indices, entries
+from dslc.solvers.grid.stencil import Knob, Slopes, Stencil
+from dslc.solvers.grid.terrain import entries
 
 WILD = 10.0  # the size, in natural units, beyond which a control is watched
 FORBIDDING = 1e5  # how much dearer than anything nearby it looks to leave the domain
 
 
-class Knob(IntEnum):
-    """The numbers that all nodes share."""
-
-    SCALE = 0  # of the value
-    SHARPNESS = 1  # about the number of cells on an axis
-    FASTEST = 2  # a node's clock is slowed to this total rate, or rounding would hide the discount
-    PATIENCE = 3  # the time that matters
-    WILDEST = 4  # the largest control, in natural units
-    PENALTY = 5  # the running cost wherever the model has none
-
-
-@dataclass(frozen=True, eq=False)
-class Slopes:
-    """Of the value along one axis."""
-
-    below: Node
-    central: Node
-    above: Node
-    curvature: Node
-    diffuses: Node  # 0 at an end that does not reflect
-
-
-class Scheme:
-    """Kernels take (t, knobs, x, geometry, D, V, sudden, u) first.
+class Scheme(Stencil):
+    """Kernels take (t, knobs, x, geometry, D, reference, V, sudden, u) first.
 
     `sudden` has the value after each failure at a rate, and then each jump's change of value.
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.steering = problem, steering_controls(problem)
+        super().__init__(problem)
+        self.steering = steering_controls(problem)
         controls = control_set(problem)
         held = [np.zeros(1) if j in self.steering else c for j, c in enumerate(controls.choices)]
         self.controls = replace(controls, choices=tuple(held))
         self.leaps = [compile_leap(problem, jump) for jump in problem.jumps]
         self.payoffs = compile_payoffs(problem)
-        self.axes = continuous_indices(problem)
-        self.pairs = [
-            (a, b)
-            for a, b in itertools.combinations(range(len(self.axes)), 2)
-            if not is_zero(self._covariance(a, b))
-        ]
         self.hazards = [failure for failure in problem.failures if failure.rate is not None]
-        self.is_linear = not problem.u.size and nodes.vanishes(problem.risk)
         self.prices_vary = any(depends(limit.cost, TIME) for limit in problem.constraints)
-        self.knobs, self.value = nodes.symbol("knobs", len(Knob)), nodes.symbol("V")
-        self.geometry = nodes.symbol("geometry", len(Row) * len(self.axes))
-        self.differences = nodes.symbol("D", 4 * (len(self.axes) + len(self.pairs)))
+        self.value = nodes.symbol("V")
         self.sudden = nodes.symbol("sudden", len(self.hazards) + len(problem.jumps))
         shared = [TIME, self.knobs]
-        self.reference = nodes.symbol("reference", self.differences.size)
         self.inputs = [*shared, problem.x, self.geometry, self.differences, self.reference]
         self.inputs += [self.value, self.sudden]
         self.rows = Program([*self.inputs, problem.u], self._rows())
         self.searches = False
         self.choose = self._choose() if problem.u.size else None
-
-    def _covariance(self, a: int, b: int) -> Node:
-        noise = self.problem.diffusion
-        return apply("sum", noise[self.axes[a]] * noise[self.axes[b]])
-
-    def _row(self, a: int, row: Row) -> Node:
-        return self.geometry[a * len(Row) + row]
-
-    def _slopes(self, a: int, differences: Node, price: Node) -> Slopes:
-        """Linear in `differences`; the weights of the parabolas come from `reference`."""
-        inward, mirror = self._row(a, Row.INWARD), self._row(a, Row.MIRROR)
-        h_below, h_above = self._row(a, Row.BELOW), self._row(a, Row.ABOVE)
-        (down, up), (left, middle, right) = self._divided(a, differences)
-        shares = self._parabola_shares(a)
-        below = down + h_below * (shares[0] * left + shares[1] * middle)
-        above = up - h_above * (shares[2] * right + shares[3] * middle)
-        low, high, wall = apply("lt", 0, inward), apply("lt", inward, 0), -inward * price
-        inner = where(low, above, where(high, below, up - h_above * middle))
-        pushed = 2 * (price + mirror * inward * where(low, up, down)) / h_above
-        return Slopes(
-            below=where(low, wall, below),
-            central=where(mirror, wall, inner),
-            above=where(high, wall, above),
-            curvature=where(inward, pushed, 2 * middle),
-            diffuses=where(inward, mirror, 1),
-        )
-
-    def _divided(self, a: int, differences: Node) -> tuple[list[Node], list[Node]]:
-        """The slopes of the two nearest cells, and the three divided differences of order 2."""
-        d = [differences[4 * a + i] for i in range(4)]
-        h = [self._row(a, Row(i)) for i in range(4)]
-        rises = d[1] - d[0], -d[1], d[2], d[3] - d[2]
-        slopes = [rise * (1 / width) for rise, width in zip(rises, h, strict=True)]
-        return slopes[1:3], [
-            (slopes[i + 1] - slopes[i]) * (1 / (h[i] + h[i + 1])) for i in range(3)
-        ]
-
-    def _parabola_shares(self, a: int) -> list[Node]:
-        """For the slope below and then above: of the one-sided parabola, and of the central one."""
-        (down, up), (left, middle, right) = self._divided(a, self.reference)
-        width = self._row(a, Row.BELOW) + self._row(a, Row.ABOVE)
-        harmless = (down**2 + up**2) / (width**2 * self.knobs[Knob.SHARPNESS]) + 1e-200
-        central, shares = self._row(a, Row.SMOOTH), []
-        bends = [left, middle, right]
-        least, most = (apply(end, nodes.stack(bends)) for end in ("smallest", "largest"))
-        agreed = apply("max", apply("max", 2 * least - most, least - 2 * most), 0)
-        for side, row, slope, cell in (
-            (left, Row.SMOOTH_BELOW, -down, self._row(a, Row.BELOW)),
-            (right, Row.SMOOTH_ABOVE, up, self._row(a, Row.ABOVE)),
-        ):
-            rougher = 1 if self.is_linear else (side**2 + harmless) / (middle**2 + harmless)
-            share = where(central, 1 / (1 + 2 * nodes.lift(rougher)), 1)
-            used = self._row(a, row)
-            if not self.is_linear:
-                # Only at a smooth extremum may a slope change its sign, or valleys would sink.
-                correction = cell * (share * side + (1 - share) * middle)
-                room = apply("abs", slope) + 2 * cell * agreed
-                excess = where(apply("lt", slope * correction, 0), 0, apply("abs", correction))
-                used *= where(apply("lt", room, excess), room / excess, 1)
-            shares += [used * share, used * (1 - share)]
-        return shares
-
-    def _twists(self, pair: int, differences: Node) -> list[Node]:
-        """The mixed derivative, for a positive and for a negative correlation."""
-        (a, b), first = self.pairs[pair], 4 * (len(self.axes) + pair)
-        found = []
-        for link, (i, j) in enumerate(DIAGONALS):
-            near_a, near_b = Row.BELOW if i < 0 else Row.ABOVE, Row.BELOW if j < 0 else Row.ABOVE
-            excess = differences[first + link] - differences[4 * a + near_a]
-            area = i * j * self._row(a, near_a) * self._row(b, near_b)
-            found.append((excess - differences[4 * b + near_b]) / area)
-        at_end = apply("or", self._row(a, Row.INWARD), self._row(b, Row.INWARD))
-        return [where(at_end, 0, (found[i] + found[3 - i]) / 2) for i in (0, 1)]
-
-    def _transport(self, drift: Node, slopes: list[Slopes], differences: Node) -> Node:
-        terms = []
-        for a, (k, slope) in enumerate(zip(self.axes, slopes, strict=True)):
-            variance = self._covariance(a, a)
-            # A control that sets the noise must not also set the scheme, or it would game it.
-            is_set = depends(variance, self.problem.u)
-            smoothing = variance * (self._row(a, Row.MIRROR) if is_set else slope.diffuses)
-            up = apply("max", drift[k] - smoothing / self._row(a, Row.ABOVE), 0)
-            down = apply("max", -drift[k] - smoothing / self._row(a, Row.BELOW), 0)
-            terms += [(drift[k] - up + down) * slope.central, variance * slope.curvature / 2]
-            terms += [up * slope.above, -down * slope.below]
-        for pair, (a, b) in enumerate(self.pairs):
-            covariance = self._covariance(a, b)
-            terms.append(
-                covariance * where(apply("lt", 0, covariance), *self._twists(pair, differences))
-            )
-        return nodes.total(terms)
-
-    def _embedded(self, along: list[Node]) -> Node:
-        """A column for the whole state, from entries for the axes."""
-        size = self.problem.x.size
-        return nodes.stack(
-            along[self.axes.index(k)] if k in self.axes else 0.0 for k in range(size)
-        )
 
     def _running(self) -> Node:
         """On a node where the cost breaks, the mean over the two sides."""
@@ -284,10 +151,10 @@ class Scheme:
             effects += [apply("abs", gradient(move, problem.u)) / length for move in moves]
         units = nodes.total(effects)
         is_open = ~self.controls.bounded.all(1, keepdims=True)
-        return where(apply("lt", units, math.inf), units, 0) * (1.0 * is_open)
+        return where(apply("lt", units, math.inf), units, 0) * is_open.astype(float)
 
     def _trusted_controls(self) -> ControlSet:
-        """A control grows by steps, since policy iteration only halves one that is far too large."""
+        """A control grows by steps, since policy iteration only halves one that is too large."""
         controls, units = self.controls, self._natural_units()
         cap = apply(
             "min", 4 * apply("abs", controls.u) + WILD / units, self.knobs[Knob.WILDEST] / units
@@ -345,20 +212,9 @@ class Scheme:
                 best = best.or_better(other)
         return best
 
-    def _hessian(self, slopes: list[Slopes]) -> Node:
-        known = {(a, a): slope.curvature for a, slope in enumerate(slopes)}
-        for pair, (a, b) in enumerate(self.pairs):
-            known[a, b] = known[b, a] = nodes.total(self._twists(pair, self.differences)) / 2
-        zero, axes = nodes.zeros(), range(len(self.axes))
-        columns = {self.axes[a]: [known.get((a, b), zero) for b in axes] for a in axes}
-        flat = [zero] * len(self.axes)
-        return nodes.beside(
-            self._embedded(columns.get(k, flat)) for k in range(self.problem.x.size)
-        )
-
 
 def _standing_still(drift: Node, controls: ControlSet, a: Trial, b: Trial) -> tuple[Node, Node]:
-    """The share of the way from one control to another at which the drift is 0, and that control."""
+    """The control between two others at which the drift is 0, after its share of the way."""
     first, second = (substitute([drift], {controls.u: end.control})[0] for end in (a, b))
     crosses = apply("lt", first * second, 0)
     share, rest = (

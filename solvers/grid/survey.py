@@ -170,8 +170,8 @@ def _covering(problem: Problem, terrain: Terrain, core: Core) -> Core:
         places = np.clip(places, start + 0.999 * (low - start), start + 0.999 * (high - start))
         # Paths may run towards a pole for ever, but what happens there soon stops mattering.
         middle = float(terrain.warp(start))
-        ends = np.clip([core.low, core.high], middle - DEEPEST_CORE, middle + DEEPEST_CORE)
-        core = Core(*ends, np.clip(core.centre, middle - 1, middle + 1), min(core.width, 2.0))
+        first, last = np.clip([core.low, core.high], middle - DEEPEST_CORE, middle + DEEPEST_CORE)
+        core = Core(first, last, np.clip(core.centre, middle - 1, middle + 1), min(core.width, 2.0))
     wanted = terrain.warp(np.clip(places, low, high))
     walls = terrain.warp(np.array([low, high]))
     first, last = np.clip([min(core.low, *wanted), max(core.high, *wanted)], *walls)
@@ -214,8 +214,9 @@ class _Tour:
 
     def _record(self, mode: Mode, equation: Equation, length: float) -> None:
         chain = equation.chain
-        arrays = chain.columns, chain.weights, chain.kill, equation.undefined, equation.control
-        self.visits[mode].append(Visit(*(a.copy() for a in arrays), equation.time[0], length))
+        links = chain.columns.copy(), chain.weights.copy(), chain.kill.copy()
+        found = equation.undefined.copy(), equation.control.copy()
+        self.visits[mode].append(Visit(*links, *found, equation.time[0], length))
 
     def _follow(self, mode: Mode, equation: Equation, seed: Array) -> Array:
         problem, mass, spent = self.problem, seed.copy(), 1e-300 * seed

@@ -17,7 +17,7 @@ import numpy as np
 from dslc.compiler.minimiser import control_set
 from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
-from dslc.dsl.arrays import Array
+from dslc.dsl.arrays import Array, Indices
 from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.grid.exits import exit_condition
 from dslc.solvers.grid.frontier import stopping_signs
@@ -157,7 +157,7 @@ def _corners(problem: Problem, lattice: Lattice, times: Array) -> tuple[list[Cor
     ], nodes.stack(beyond)
 
 
-def _sides(knots: Array, numbers: Array, place: Node) -> list[Corner]:
+def _sides(knots: Array, numbers: Indices, place: Node) -> list[Corner]:
     cells = np.transpose([knots[:-1], knots[1:], numbers[:-1], numbers[1:]])
     cell = nodes.lookup(
         nodes.param("cells", cells), nodes.locate(nodes.param("knots", knots), place)

@@ -55,7 +55,7 @@ class Terrain:
     def unwarp(self, z: Array) -> Array:
         low, high = self.walls
         if low.kind == high.kind == "pole":
-            return low.place + (high.place - low.place) / (1 + np.exp(-z))
+            return np.asarray(low.place + (high.place - low.place) / (1 + np.exp(-z)))
         if low.kind == "pole":
             return low.place + np.exp(z)
         return high.place - np.exp(-z) if high.kind == "pole" else z
@@ -116,6 +116,8 @@ def _terrain(problem: Problem, k: int) -> Terrain:
     if problem.state_kinds[k] == "periodic":
         return Terrain(k, (Wall(low, "none"), Wall(high, "none")), landmarks, noisy, True)
     walls = _wall(problem, k, 1, landmarks), _wall(problem, k, -1, landmarks)
+    if walls[0].place == walls[1].place:  # the state is stuck where it starts
+        walls = Wall(low, "none"), Wall(high, "none")
     return Terrain(k, walls, landmarks, noisy, False)
 
 
@@ -138,9 +140,9 @@ def _wall(problem: Problem, k: int, inward: int, landmarks: Array) -> Wall:
     )
     for place in sorted({0.0, 1.0, *landmarks}, key=lambda place: -inward * place):
         between = inward * wall.place <= inward * place <= inward * start
-        if between and (kind := _natural_kind(problem, k, place, inward)):
-            if place != wall.place or kind == "pole":
-                return Wall(place, kind)
+        kind = _natural_kind(problem, k, place, inward) if between else None
+        if kind and (place != wall.place or kind == "pole"):
+            return Wall(place, kind)
     if wall.kind == "constraint" and wall.place != start and _traps(problem, k, wall.place, inward):
         return replace(wall, kind="pole")
     return wall
@@ -179,7 +181,8 @@ def _natural_kind(problem: Problem, k: int, place: float, inward: int) -> WallKi
         if any((a < 0).any() for at in (inputs, nearby) for a in evaluate(landings, at)):
             return None
         stays &= is_zero(drift) and not any(a.any() for a in evaluate(landings, inputs))
-    moves = not (is_zero(problem.diffusion[k]) and is_zero(problem.drift[k]) and not problem.jumps)
+    causes = [problem.diffusion, problem.drift, *(jump.shift for jump in problem.jumps)]
+    moves = not all(is_zero(cause[k]) for cause in causes)
     if stays and moves and place != problem.start[k]:
         return "pole"
     # A drift that merely points inward is no wall: the domain would end there for no reason.
@@ -205,13 +208,14 @@ def _samples(problem: Problem, k: int, place: float) -> dict[Node, Array]:
 
     def scattered(size: int) -> Array:
         shape = (SAMPLES, size, 1)
-        return random.choice([-1, 0, 1], shape) * 10 ** random.uniform(-6, 8, shape)
+        return np.asarray(random.choice([-1, 0, 1], shape) * 10 ** random.uniform(-6, 8, shape))
 
     start = problem.start[:, None]
     states = start + scattered(problem.x.size)
     for i, kind in enumerate(problem.state_kinds):
         if kind == "integer":
-            states[:, i, 0] = random.integers(*problem.state_limits[i], SAMPLES, endpoint=True)
+            first, last = problem.state_limits[i].astype(int)
+            states[:, i, 0] = random.integers(first, last + 1, SAMPLES)
         elif i != k and _keeps_its_sign(problem, i):
             states[:, i] = np.copysign(states[:, i], start[i])
     states[:, k] = place
