@@ -16,6 +16,7 @@ from dslc.solvers.path_integral.strategy import Problems, idle_control
 from dslc.solvers.policy import Feedback, Policy
 
 PLANNED_STEPS = 64
+MOST_STATES = 16  # beyond which the plan takes longer to compile than the fit to run
 
 
 def first_policy(problems: Problems, request: Request) -> Policy:
@@ -34,7 +35,8 @@ def _idle(problem: Problem) -> Feedback:
 
 def _planned(problem: Problem, request: Request) -> Feedback | None:
     """iLQG's, with nothing random, where states drive each other and idle paths would stray."""
-    if not problem.u.size or problem.x.size < 2 or not depends(problem.drift, problem.x):
+    is_coupled = 1 < problem.x.size <= MOST_STATES and depends(problem.drift, problem.x)
+    if not problem.u.size or not is_coupled:
         return None
     still = nodes.zeros(*problem.diffusion.shape)
     calm = replace(problem, diffusion=still, jumps=(), stops=(), failures=(), constraints=())

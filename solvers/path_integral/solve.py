@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dslc.compiler import cole_hopf
+from dslc.compiler.features import rates
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.solvers.interface import CONFIDENCE, Request, Result
@@ -26,11 +27,11 @@ from dslc.solvers.path_integral.training import Trained, Trainer
 from dslc.solvers.policy import Policy
 from dslc.solvers.simulation import simulate
 from dslc.solvers.simulation.refine import Goal, converge
+from dslc.solvers.simulation.step import FEW_STATES
 from dslc.solvers.simulation.verdict import Finding
 
 COLE_HOPF, FEYNMAN_KAC, BSDE = "Cole-Hopf", "Feynman-Kac", "regression BSDE"
-WORK = 25.0  # roughly core-seconds, for the fresh paths
-LEAST_STEPS = 128  # hedged variance falls with the step, so short steps cost little
+WORK = 40.0  # roughly core-seconds, for the fresh paths
 AIM = 0.75  # of the allowed error
 FEWEST_EFFECTIVE = 100
 
@@ -61,7 +62,7 @@ def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
         return _by_fixed_steps(result, sampled, policy, request)
     work = WORK if request.budget is None else request.budget - (time.perf_counter() - began)
     goal = Goal(None, max(min(work, WORK), 0.2), request.seed, request.progress, True, paths)
-    goal = replace(goal, least_steps=LEAST_STEPS)
+    goal = replace(goal, least_steps=_least_steps(problem))
     found = _on_fresh_paths(sampled, policy, goal, request.allowed, trained.value)
     if found.fault:
         return failure(method, found.fault)
@@ -81,6 +82,11 @@ def _steered_by_drift(problem: Problem) -> Problem:
     kept = {name: getattr(problem, name) for name in ("controls", "drift", "running", "applied")}
     found = problem.remember("steered", lambda: replace(problem.rewritten({problem.u: 0}), **kept))
     return found.starting(problem.start_time, problem.start)
+
+
+def _least_steps(problem: Problem) -> int:
+    """Where the hedge is of first order, its variance falls with the step, which costs nothing."""
+    return 512 if problem.x.size > FEW_STATES and not rates(problem) else 128
 
 
 def failure(method: str, reason: str) -> Result:

@@ -38,6 +38,7 @@ STEPS_PER_EVENT = 4  # and in the time that the feedback takes to act
 SETTLED = 0.02  # the relative change of the value at which the paths have found their place
 DIVERGED = 9.0  # times the mean square that the last fit left
 AS_GOOD = 1.3  # times the mean square that a richer basis leaves
+PATIENCE = 25.0  # real core-seconds
 WORK = 6.0  # roughly core-seconds
 MOST_DOUBLES = 2**26  # in the clouds of all modes
 FROZEN = 0.25  # the share of an endless run whose fits are used
@@ -72,6 +73,7 @@ class Trainer:
         self.policy = first_policy(self.problems, request)
         self.end, self.stiffness, self.spent = problem.end, 0.0, 0.0
         self.pace = 0.0  # the feedback's typical rate; `stiffness` is its rate at the horizon
+        self.patience = time.thread_time() + PATIENCE
         self.deadline = time.perf_counter() + (request.budget or math.inf) / 2
         self.backwards: dict[tuple[Mode, Basis], Backward] = {}
         if problem.is_endless:
@@ -90,6 +92,12 @@ class Trainer:
         """With as few paths as so many features can do with."""
         paths = PATHS_PER_FEATURE * Basis(self.coordinates, richness).count // 64 * 64
         return Level(steps, max(paths, FIRST_PATHS), richness)
+
+    @property
+    def left(self) -> float:
+        """Seconds for more passes. Clocks matter only under a budget, or if work was misjudged."""
+        patience = self.patience - time.thread_time()
+        return min(WORK - self.spent, self.deadline - time.perf_counter(), patience)
 
     def walker(self, mode: Mode, mesh: Array) -> cloud.Walker:
         return cloud.Walker(self.dynamics[mode], self.policy.modes[mode], mesh)
@@ -145,7 +153,7 @@ class Trainer:
         if "steps" not in self.request.options:
             level = replace(level, steps=max(level.steps, self._steps_for(self.pace)))
         for _ in range(MOST_ITERATIONS if is_steered(self.problem) else 0):
-            if self.spent > WORK / 3 or time.perf_counter() > self.deadline:
+            if self.spent > WORK / 3 or self.left <= 0:
                 break
             previous, found = found, self.improved(level)
             if _agree(found, previous, SETTLED):
@@ -154,6 +162,8 @@ class Trainer:
 
     def _unless_worse(self, found: Trained, level: Level) -> Trained:
         """A control can chase the errors of a rich fit, until it diverges."""
+        if self.left <= 0:
+            return found
         other = self.improved(level)
         if other.misfit <= DIVERGED * found.misfit or _agree(other, found, SETTLED):
             return other
@@ -163,7 +173,7 @@ class Trainer:
     def _leaner(self, whole: Trained) -> Trained:
         """Without the states themselves as coordinates, if the model's own serve as well."""
         coordinates = self.coordinates
-        if not coordinates.has_spare_axes:
+        if not coordinates.has_spare_axes or self.left <= 0:
             return whole
         self.coordinates = coordinates.keys_alone()
         lean = self.improved(whole.level)
@@ -174,14 +184,13 @@ class Trainer:
 
     def _finer(self, level: Level, most: float) -> Level | None:
         """The level that has up to so many times the steps and paths, if the work allows any."""
-        left = min(WORK - self.spent, self.deadline - time.perf_counter())
         for factor in most * 0.85 ** np.arange(12):
             steps = min(int(factor * level.steps), max(MOST_STEPS, level.steps))
             finer = Level(
                 steps, min(int(factor * level.paths / 64) * 64, MOST_PATHS), level.richness
             )
             doubles = steps * finer.paths * self.problem.x.size * len(self.problems)
-            if factor > 1.2 and self._seconds(finer) <= left and doubles <= MOST_DOUBLES:
+            if factor > 1.2 and self._seconds(finer) <= self.left and doubles <= MOST_DOUBLES:
                 return finer
         return None
 
@@ -189,6 +198,8 @@ class Trainer:
         count, problem = Basis(self.coordinates, level.richness).count, self.problem
         evaluations = 5 + 6 * bool(problem.u.size) + 2 * len(rates(problem))
         path = 2e-11 * count**2 + 2e-10 * count * evaluations + 1.5e-8 * problem.x.size + 2e-8
+        parts = nodes.walk([problem.drift, problem.diffusion, problem.running], _is_constant)
+        path += 1e-9 * sum(np.count_nonzero(part.array) for part in parts if _is_constant(part))
         return len(self.problems) * level.steps * (level.paths * path + 6e-4 + 5e-8 * count**2)
 
     def improved(self, level: Level) -> Trained:
@@ -263,6 +274,10 @@ class Trainer:
         problem = self.problem
         walker = self.walker(problem.mode, np.linspace(problem.start_time, end, FIRST_STEPS))
         return cloud.survey(walker, problem.start, self.random).survival
+
+
+def _is_constant(node: nodes.Node) -> bool:
+    return node.value is not None
 
 
 def _agree(first: Trained, second: Trained, share: float) -> bool:
