@@ -21,7 +21,7 @@ CANCELLED = 1e-13  # a sum this small beside its terms is rounding
 MOST_PRODUCTS = 2_000_000
 MOST_TERMS = 2_000
 
-Monomial = tuple[int, ...]  # atoms in order, repeated for powers
+Monomial = tuple[int, ...]  # atoms in order, repeated for powers; ~atom is its reciprocal
 Polynomial = dict[Monomial, float]
 
 
@@ -65,6 +65,14 @@ def _filled(node: Node, entries: Iterable[Polynomial]) -> Any:
     return np.fromiter(entries, object, node.size).reshape(node.shape)
 
 
+def _cancelled(atoms: list[int]) -> Monomial:
+    for atom in [atom for atom in atoms if atom < 0] if atoms and atoms[0] < 0 else ():
+        if ~atom in atoms:
+            atoms.remove(atom)
+            atoms.remove(~atom)
+    return tuple(atoms)
+
+
 def _constant(value: float) -> Polynomial:
     return {(): value} if value else {}
 
@@ -82,7 +90,7 @@ class _Expansion:
 
     def held(self, entries: Iterable[Polynomial]) -> set[int]:
         atoms = {atom for entry in entries for monomial in entry for atom in monomial}
-        return set().union(*(self.atoms[atom] for atom in atoms))
+        return set().union(*(self.atoms[max(atom, ~atom)] for atom in atoms))
 
     def constant(self, node: Node) -> Any:
         values = node.array.ravel().tolist()
@@ -118,8 +126,10 @@ class _Expansion:
             case "neg" | "mul":
                 return self._sum_of_products([(a, b if op == "mul" else minus)])
             case "div":
-                inverse = _constant(1 / known) if known else self.atom(self.held([b]))
-                return self._sum_of_products([(a, inverse)])
+                inverse = {tuple(~atom for atom in m): 1 / value for m, value in b.items()}
+                return self._sum_of_products(
+                    [(a, inverse if len(b) == 1 else self.atom(self.held([b])))]
+                )
             case "pow" if known is not None and known in range(9):
                 for _ in range(int(known)):
                     one = self._sum_of_products([(one, a)])
@@ -138,7 +148,7 @@ class _Expansion:
                 raise _TooLarge
             for left, first in a.items():
                 for right, second in b.items():
-                    monomial = tuple(sorted(left + right))
+                    monomial = _cancelled(sorted(left + right))
                     sums[monomial] += first * second
                     sizes[monomial] += abs(first * second)
         return {m: value for m, value in sums.items() if not abs(value) <= CANCELLED * sizes[m]}

@@ -54,15 +54,17 @@ def gauss_points(law: Law, count: int) -> list[tuple[Node, Node]]:
     return list(zip(map(nodes.number, weights / weights.sum()), sizes, strict=True))
 
 
-def outcomes(law: Law | None, order: float) -> list[tuple[Node, dict[Node, Node]]]:
+def outcomes(
+    law: Law | None, order: float, smooth: int = SMOOTH_POINTS
+) -> list[tuple[Node, dict[Node, Node]]]:
     """Weights, and replacements for the size, that average a polynomial of this degree exactly.
 
-    An infinite `order` gives a rule for smooth functions, which is not exact.
+    An infinite `order` gives a rule of `smooth` points, which is not exact.
     """
     if law is None:
         return [(nodes.number(1), {})]
     entries = law.symbol.size
-    count = int(max(order, 0)) // 2 + 1 if order < 2 * SMOOTH_POINTS else SMOOTH_POINTS
+    count = int(max(order, 0)) // 2 + 1 if order < 2 * SMOOTH_POINTS else smooth
     points = gauss_points(law, count)
     if len(points) ** entries > MOST_POINTS and entries > 1:
         return _one_entry_at_a_time(law, points)
@@ -106,9 +108,9 @@ def dense_rule(law: Law, points: int, reach: float) -> tuple[Array, Array]:
     return weights / weights.sum(), scores if law.kind == "normal" else uniforms
 
 
-def expectation(node: Node, law: Law | None) -> Node:
+def expectation(node: Node, law: Law | None, smooth: int = SMOOTH_POINTS) -> Node:
     """Over the size. Exact where the node is a polynomial in it, or the law is a choice."""
     if law is None or law.symbol not in node.symbols:
         return node
-    rule = outcomes(law, degree(node, law.symbol))
+    rule = outcomes(law, degree(node, law.symbol), smooth)
     return nodes.total(weight * substitute([node], size)[0] for weight, size in rule)

@@ -17,10 +17,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dslc.compiler.conditions import plain_condition
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array, Indices
 from dslc.dsl.evaluate import substitute
-from dslc.dsl.model import Jump, Model, System, component_names
+from dslc.dsl.model import Jump, Model, Stop, System, component_names
 from dslc.dsl.nodes import TIME, Node, Operand
 
 Kept = TypeVar("Kept")
@@ -146,7 +147,7 @@ def normalise(model: Model) -> Problem:
     """The model as written, with nothing reduced. Rules that cannot act are left out."""
     system = {f.name: getattr(model, f.name) for f in fields(System)}
     controls = nodes.stack(control.symbol for control in model.controls)
-    system["stops"] = tuple(s for s in model.stops if not _never(s.trigger))
+    system["stops"] = tuple(_watched(stop) for stop in model.stops if not _never(stop.trigger))
     system["failures"] = tuple(f for f in model.failures if not _never(f.rate))
     system["jumps"] = tuple(_confined(jump, model) for jump in model.jumps if not _never(jump.rate))
     return Problem(
@@ -162,6 +163,12 @@ def normalise(model: Model) -> Problem:
 
 def _never(trigger: Node | None) -> bool:
     return trigger is not None and nodes.vanishes(trigger)
+
+
+def _watched(stop: Stop) -> Stop:
+    if stop.kind != "when" or stop.trigger is None:
+        return stop
+    return replace(stop, trigger=plain_condition(stop.trigger, stop.span))
 
 
 def _confined(jump: Jump, model: Model) -> Jump:

@@ -13,8 +13,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, cast
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 

@@ -147,13 +147,16 @@ def _holding(roots: list[Node], problem: Problem, mask: np.ndarray) -> list[Node
 def _without(written: Problem, shifted: Problem, mask: np.ndarray, shift: Node) -> Reduction:
     # Solvers need some state, so where all are dropped the first stays on, at rest.
     kept = np.flatnonzero(~mask) if not mask.all() else np.array([0])
+    # Any value will do for a dropped state; 0 leaves the least behind, but S/S needs another.
+    remaining = degrees(_remaining(shifted, kept), {written.x: mask})
+    stand_in = float(any(np.isposinf(found).any() for found in remaining))
     states, embedded = [], []
     for state, (_, rows) in zip(written.states, parts(written.x), strict=True):
         own = kept[(kept >= rows.start) & (kept < rows.stop)] - rows.start
         states += [part := _part_of(state, own)] * bool(len(own))
         places = np.where(mask[rows], len(own), np.cumsum(~mask[rows]) - 1)
         embedded.append(
-            nodes.stack([part.symbol, 0.0])[places] if mask[rows].any() else part.symbol
+            nodes.stack([part.symbol, stand_in])[places] if mask[rows].any() else part.symbol
         )
 
     def rows_of(node: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Finds the times at which a problem's data jump or bend, so that no time step straddles one."""
+"""Finds the times at which a problem's data jump, bend or pulse, so that no step misses one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,12 @@ from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node
 
 SCAN_POINTS = 4097
-ENDLESS_SCAN = 1e6  # how far ahead to look when there is no horizon
+ENDLESS_SCAN = 1e6  # how far ahead to look with neither a horizon nor a discount
+DISCOUNT_TIMES = 45.0  # and with a discount, evenly
+MOST_CENTRES, MOST_CHANGES = 500, 20_000
+_CONCENTRATING = ("pow", "mul", "div", "exp", "abs", "tanh", "erf", "atan", "cosh")
+_HALVINGS = 2.0 ** -np.arange(6, 36)  # of the horizon
+_CLOSING = np.concatenate([-_HALVINGS, [0], _HALVINGS[::-1]])
 
 
 def varies_in_time(problem: Problem) -> bool:
@@ -29,20 +34,74 @@ def breakpoints(problem: Problem) -> Array:
 
 
 def _all_breakpoints(problem: Problem) -> Array:
-    if problem.is_endless:
-        scan = np.concatenate([[0], np.geomspace(1 / ENDLESS_SCAN, ENDLESS_SCAN, SCAN_POINTS)])
-    else:
-        scan = np.linspace(0, problem.end, SCAN_POINTS)
     found = [stop.dates for stop in problem.stops if stop.dates is not None]
-    found += [_changes(switch, scan) for switch in _switches(problem.expressions())]
+    roots = [node for node in problem.expressions() if node is not problem.guess]
+    timed = list(nodes.walk(roots, lambda node: TIME not in node.symbols))
+    if any(node.symbols == TIME.symbols for node in timed):
+        scan = _scan(problem)
+        around = _around_centres(timed, scan)
+        found += [_pulses(timed, around)]
+        finer = np.union1d(scan, around[(around > 0) & (around < scan[-1])])
+        found += [_changes(switch, finer) for switch in _switches(timed)]
     # Rounding merges the two sides of a switch, and lands on the decimal that the user wrote.
     times = np.unique([float(f"{time:.13g}") for times in found for time in times])
     return times[(times > 0) & (times < problem.end * (1 - 1e-12))]
 
 
-def _switches(roots: list[Node]) -> Iterator[Node]:
+def _scan(problem: Problem) -> Array:
+    if not problem.is_endless:
+        return np.linspace(0, problem.end, SCAN_POINTS)
+    if (discount := float(problem.discount)) <= 0:
+        return np.append(0, np.geomspace(1 / ENDLESS_SCAN, ENDLESS_SCAN, SCAN_POINTS))
+    even = np.linspace(0, DISCOUNT_TIMES / discount, 16 * SCAN_POINTS)
+    return np.union1d(even, np.geomspace(even[1] / 1e3, 15 * even[-1], SCAN_POINTS))
+
+
+def _around_centres(timed: list[Node], scan: Array) -> Array:
+    """A row of times closing in on each zero of an argument, as of t - 3 in exp(-(t - 3)^2/w).
+
+    Whatever is too narrow for the scan to see lies round such a zero.
+    """
+    arguments = {
+        node.args[-1] if node.op == "div" else node.args[0]
+        for node in timed
+        if node.symbols == TIME.symbols and node.op in _CONCENTRATING
+    }
+    zeros = [_changes(nodes.apply("le", a, 0), scan) for a in arguments if a.symbols]
+    centres = np.unique(np.concatenate([[0.0, scan[-1]], *zeros]))[:MOST_CENTRES]
+    length = (
+        np.full(len(centres), scan[-1])
+        if len(scan) == SCAN_POINTS
+        else np.maximum(centres, scan[1] * 1e6)
+    )
+    return centres[:, None] + length[:, None] * _CLOSING
+
+
+def _pulses(timed: list[Node], around: Array) -> Array:
+    """Of those times, the ones across which some datum departs sharply from its trend."""
+    data = {arg for node in timed if node.symbols != TIME.symbols for arg in node.args}
+    data |= set(timed) - {arg for node in timed for arg in node.args}
+    data = {node for node in data if node.symbols == TIME.symbols and node.size <= 100}
+    smooth = [node for node in data if not any(_switches(list(nodes.walk([node]))))]
+    sharp = np.zeros(around.shape, bool)
+    for values in evaluate(smooth, {TIME: around[..., None, None]}):
+        values = np.nan_to_num(values.reshape(*around.shape, -1), posinf=0, neginf=0)
+        first, last = values[:, :1], values[:, -1:]
+        trend = (first + last) / 2 + (last - first) / 2 * (_CLOSING / _CLOSING[-1])[:, None]
+        excess = np.abs(values - trend).max(1, keepdims=True)
+        # A smooth curve strays from its chord little more, close in, than it does halfway out.
+        halfway = np.abs(values - trend)[:, [1, -2]].max(1, keepdims=True)
+        is_pulse = (excess > 2 * halfway) & (excess > 1e-6 * np.abs(values).max(1, keepdims=True))
+        moving = np.abs(np.diff(values, axis=1)) > 1e-3 * excess
+        steps = (moving & is_pulse).any(-1)
+        sharp[:, 1:] |= steps
+        sharp[:, :-1] |= steps
+    return np.extract(sharp, around)
+
+
+def _switches(timed: list[Node]) -> Iterator[Node]:
     """Functions of time alone that are constant between breakpoints."""
-    for node in nodes.walk(roots, lambda node: TIME not in node.symbols):
+    for node in timed:
         if node.symbols != TIME.symbols:
             continue
         if node.op in (*COMPARISONS, "min", "max"):
@@ -62,7 +121,7 @@ def _changes(switch: Node, scan: Array) -> Array:
     left, right = scan[:-1], scan[1:]
     for _ in range(60):
         differ = (at(left) != at(right)).any((1, 2))
-        left, right = left[differ][: 4 * SCAN_POINTS], right[differ][: 4 * SCAN_POINTS]
+        left, right = left[differ][:MOST_CHANGES], right[differ][:MOST_CHANGES]
         if (right - left <= 1e-15 * scan[1] + 1e-15 * right).all():
             break
         middle = (left + right) / 2

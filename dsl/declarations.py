@@ -307,12 +307,14 @@ def _check_law(kind: str, arguments: tuple[Node, ...]) -> None:
 
 def _correlation(given: Node, size: int) -> Node:
     """A scalar is the correlation of every pair."""
-    if given.shape == SCALAR and size > 1:
+    if size == 1 and not (given.array == 1).all():
+        hint = "correlated noises are one vector: `noise W[2] correlation 0.5`"
+        raise ModelError("a correlation needs several noises", hint=hint)
+    if given.shape == SCALAR:
         given = given * (1 - np.eye(size)) + np.eye(size)
     if given.shape != (size, size):
         found = operators.describe(given.shape)
-        hint = "correlated noises are one vector: `noise W[2] correlation [[1, rho], [rho, 1]]`"
-        raise ModelError(f"the correlation must be {size}x{size}, not {found}", hint=hint)
+        raise ModelError(f"the correlation must be a scalar or {size}x{size}, not {found}")
     matrix = given.array
     if not np.isfinite(matrix).all() or np.abs(matrix - matrix.T).max() > ROUNDING:
         raise ModelError("a correlation matrix must be symmetric")

@@ -49,6 +49,16 @@ def _with_span(error: ModelError, span: Span) -> ModelError:
     return error if first.span else type(error)(first.message, span, first.hint)
 
 
+def _refuse_spaced_entries(brackets: Syntax) -> None:
+    """`[1 -2]` would be one entry, where MATLAB reads two."""
+    first, *others = brackets.children
+    for sign in first.children[1::2] if first.kind == "sum" and not others else ():
+        text, at = sign.span.source.text, sign.span.start
+        if text[at - 1].isspace() and not text[at + 1].isspace():
+            hint = "part entries with commas, or put a space on both sides of the sign"
+            raise ModelError("this sign could start a new entry", sign.span, hint)
+
+
 @dataclass
 class Scope:
     read_table: Callable[[str], Array]
@@ -137,6 +147,8 @@ class Scope:
                 return names[name]
         if name in self.broken:
             raise AlreadyReported
+        if name == "π" and ("pi" in self.names or "pi" in self.broken):
+            raise ModelError("`π` could be the constant or your own `pi`", hint="use one spelling")
         if name.lower() in functions.CONSTANTS and (name.islower() or name.lower() != "pi"):
             return functions.CONSTANTS[name.lower()]
         if name in self.definitions or name in functions.BUILT_IN:
@@ -220,6 +232,8 @@ class Scope:
 
     def _superscript(self, syntax: Syntax, local: Locals) -> Node:
         base, digits = syntax.children
+        if base.kind == "superscript":
+            raise ModelError("a raised exponent is one whole number", hint="write `x^(a + b)`")
         exponent = float(unicodedata.normalize("NFKC", digits.text).replace("−", "-"))
         return operators.power(self.build(base, local), nodes.number(exponent))
 
@@ -275,6 +289,7 @@ class Scope:
 
     def _items(self, syntax: Syntax, local: Locals) -> Iterator[tuple[Syntax, Locals]]:
         if syntax.kind == "brackets":
+            _refuse_spaced_entries(syntax)
             return ((item, local) for item in syntax.children)
         return ((syntax.children[0], bound) for bound in self.bindings(syntax.children[1:], local))
 

@@ -22,7 +22,9 @@ def load_model(path: Path, settings: Mapping[str, Any]) -> Model:
         near = closest(str(path), map(str, path.parent.glob("*.oc")))
         raise ModelError(f"there is no file {path}", hint=near) from None
     except UnicodeDecodeError:
-        raise ModelError(f"{path} is not UTF-8 text", hint="save it as UTF-8") from None
+        raise ModelError(
+            f"{path} is not UTF-8 text", hint="a model is a .oc file, saved as UTF-8"
+        ) from None
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
     return parse_model(text, settings, str(path), path.parent)

@@ -98,6 +98,12 @@ _MISTAKES = [
         "a file name stands in double quotes",
         r'write `load("\2")`',
     ),
+    (r"(?P<at>[ⁿⁱʰ-ʸˡ-ˣᴬ-ᵡ]+)", "only digits may be raised", "write the power with `^`"),
+    (
+        r"\b(sin|cos|tan|log)(?P<at>\^\d|[²³])",
+        "a power goes after the argument",
+        r"write `\1(x)^2`",
+    ),
     (r"(?P<at>//|/\*)", "comments start with `#`", "write `# ...`"),
     (
         r"(?P<at>(?<![\w.])(\d{1,3})(?:[ _'](\d{3}))+)(?![\w.])(?![^[]*\])",

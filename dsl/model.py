@@ -157,6 +157,12 @@ class Model(System):
         """Where each operation was first written."""
         return self.reader.scope.origins
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as its text, tables and settings, so that a model can pass between processes."""
+        from dslc.dsl.build import build_model
+
+        return build_model, (self.source, dict(self.tables).__getitem__, dict(self.settings))
+
     def __repr__(self) -> str:
         states, controls = (", ".join(v.name for v in vs) for vs in (self.states, self.controls))
         return f"<Model {self.source.name}: states {states}; controls {controls or 'none'}>"

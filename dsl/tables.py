@@ -18,7 +18,10 @@ _NUMBER = re.compile(
     r"[+-]?(?:inf(?:inity)?|(?:\d+(?:[.,]\d{3}(?!\d))*(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?)", re.I
 )
 _MISSING = re.compile(r"|[-?.]+|[+-]?nan|n\.?/?a\.?|null|none|#[a-z/0]+[!?]?", re.IGNORECASE)
-_MISTYPED = re.compile(r"(?:\S+ )?[~≈<>]?[+-]?\d*[.,]\d\S*|[+-]?\d*[.,]\d+ \S+")
+_MISTYPED = re.compile(
+    r"(?:\S+ )?[~≈<>]?[+-]?\d*[.,]\d\S*|[+-]?\d*[.,]\d+ \S+|[+-]?(?=.*\d)[\dOolI]+"
+)
+_DATE = re.compile(r"(?:\d+(?:[-:]\d+)+|\d+([./])\d+\1\d+|\d{4}/\d+|\d+/\d{4})(?:[ T][\d:.+Z-]+)?")
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ".,"}
 _OTHER = {".": ",", ",": "."}
@@ -55,20 +58,21 @@ def _read_npy(path: Path) -> Array:
 
 
 def parse_table(text: str, name: str) -> Array:
-    rows, delimiter = _split(text)
-    rows = _body(_without_empty_columns(rows))
+    every, delimiter = _split(text)
+    rows = _body(_without_empty_columns(every))
     width = len(rows[0][1]) if rows else 0
     columns = [j for j in range(width) if any(_is_number(cells[j]) for _, cells in rows)]
     if not columns:
         raise ModelError(f"{name} holds no rows of numbers")
     for line, cells in rows:
-        for j in columns:
-            if not _is_number(cells[j]):
-                found = f"`{cells[j]}` is not a number" if cells[j] else "the cell is empty"
-                raise ModelError(
-                    f"{name}, line {line}, column {j + 1}: {found}",
-                    hint="every row needs a number in every column of numbers; none is taken as 0",
-                )
+        for j, cell in enumerate(cells):
+            if not _is_number(cell) and (j in columns or _is_mistyped(cell, j < columns[0])):
+                found = f"`{cell}` is not a number" if cell else "the cell is empty"
+                hint = "every row needs a number in every column of numbers; none is taken as 0"
+                raise ModelError(f"{name}, line {line}, column {j + 1}: {found}", hint=hint)
+    if doubt := _doubt(every, rows, delimiter):
+        hint = "give it a header of words, commas between its cells, and decimal points"
+        raise ModelError(f"{name}, line {rows[0][0]}: {doubt}", hint=hint)
     numbers = [(line, _bare(cells[j]), cells[j]) for line, cells in rows for j in columns]
     mark = _decimal_mark(numbers, delimiter, name)
     table = np.reshape([_value(*entry, mark, name) for entry in numbers], (len(rows), len(columns)))
@@ -81,9 +85,39 @@ def parse_table(text: str, name: str) -> Array:
     return table[:-1]
 
 
+def _doubt(every: list[Row], rows: list[Row], delimiter: str) -> str | None:
+    """A second way to read the whole table."""
+    body = [cells for _, cells in rows]
+    above = [cells for line, cells in every if line < rows[0][0]]
+    if delimiter == "," and all(re.fullmatch(r"[+-]?\d+,\d+", ",".join(cells)) for cells in body):
+        is_padded = any(re.match(r"0\d", cells[1]) for cells in body)
+        if is_padded or (above and len(above[-1]) == 1):
+            return "this may be two columns, or one with decimal commas"
+    if all(len(cells) == 1 for cells in body):
+        if all(re.fullmatch(r"[+-]?\d{1,3}( \d{3})+", cells[0]) for cells in body):
+            return "these spaces may part columns, or thousands"
+        if delimiter == ";" and not above and all("," in cells[0] for cells in body):
+            return "these commas may part columns, or be decimal commas"
+    label, *tops = body[0]
+    if not above and label and len(tops) > 1 and not _is_number(label):
+        is_rising = all(map(str.isdecimal, tops)) and tops == sorted(set(tops), key=int)
+        if is_rising and any(re.search("[.,%]", cell) for cells in body[1:] for cell in cells[1:]):
+            return "this row of whole numbers may be a header, or data"
+    return None
+
+
+def _is_mistyped(cell: str, is_label: bool = False) -> bool:
+    """Nearly a number, so not to be skipped as a word. A label may be a tenor such as 0.5y."""
+    if _DATE.fullmatch(cell):
+        return False
+    has_no_word = bool(re.fullmatch(r"[\W\d_]*\d[\W\d_]*", cell))
+    return has_no_word or (not is_label and bool(_MISTYPED.fullmatch(cell)))
+
+
 def _split(text: str) -> tuple[list[Row], str]:
     """The non-blank rows, parted by whichever delimiter makes the most numbers of them."""
     text = re.sub(r"\Asep=.\n|^[^\S\n]*#(?![A-Z/0]+[!?]?(?:[,;\t]|$)).*", "", text, flags=re.M)
+    text = re.sub(r"(?<=\d) +# .*", "", text)
     sample = "\n".join(text.split("\n", 200)[:200])
 
     def count(delimiter: str) -> int:
@@ -136,7 +170,7 @@ def _body(rows: list[Row]) -> list[Row]:
 def _is_caption(cells: list[str]) -> bool:
     """Words with no number among them. A row of NA, or one mistyped number, is broken data."""
     written = [cell for cell in cells if cell]
-    broken = any(_MISSING.fullmatch(cell) or _MISTYPED.fullmatch(cell) for cell in written)
+    broken = any(_MISSING.fullmatch(cell) or _is_mistyped(cell) for cell in written)
     return bool(written) and not broken and not any(map(_is_number, written))
 
 
@@ -155,7 +189,7 @@ def _bare(cell: str) -> str:
         return cell
     cell = unicodedata.normalize("NFKC", cell)
     cell = re.sub(r"[$€£¥%]|^'|(?<=\d)[\s'’](?=\d{3}(?!\d))", "", cell).strip()
-    cell = re.sub(r"^\((.*)\)$", r"-\1", cell.replace("−", "-").replace("∞", "inf"))
+    cell = re.sub(r"^\((.*)\)$", r"-\1", re.sub("[−–—]", "-", cell).replace("∞", "inf"))
     return re.sub(r"^([+-])\s+", r"\1", cell)
 
 

@@ -24,7 +24,6 @@ _LOOKALIKES = {
     **dict.fromkeys("÷⁄∕", "/"),
     **dict.fromkeys("\u200b\u200c\u200d\u200e\u200f\u2060\ufeff\xad", " "),
     **{"∗": "*", "∼": "~", "⩽": "≤", "⩾": "≥", "≦": "≤", "≧": "≥", "ˆ": "^"},
-    **{c: c for c in "⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹ⁱⁿ"},
 }
 _OPERATOR = r"[-+*/^@·×<>=≤≥≠~,]|\.[*/^.]|!="
 _ENDS_OPEN = re.compile(rf"(?:{_OPERATOR}|\b(?:and|or))\Z", re.IGNORECASE)
@@ -49,7 +48,7 @@ def make_source(name: str, text: str) -> Source:
             hint='keep large matrices in a file of their own, and read them with load("A.csv")',
         )
     text = unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
-    return Source(name, "\n".join(text.splitlines()))
+    return Source(name, re.sub("\r\n?|[\u2028\u2029]", "\n", text))
 
 
 def plain(text: str) -> str:
@@ -60,7 +59,9 @@ def plain(text: str) -> str:
 
 
 def _plain_character(character: str) -> str:
-    folded = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
+    is_raised = unicodedata.decomposition(character).startswith("<super>")
+    plainer = character if is_raised else unicodedata.normalize("NFKC", character)
+    folded = _LOOKALIKES.get(character, plainer)
     return folded if len(folded) == 1 else character
 
 

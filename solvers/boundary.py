@@ -75,4 +75,4 @@ def _ticks(problem: Problem, axis: int, centre: float, extent: Array, count: int
     if np.isfinite(extent).all():
         low, high = extent + MARGIN * (extent[1] - extent[0]) * np.array([-1, 1])
         return np.linspace(max(low, extent[0] / 2) if extent[0] >= 0 else low, high, count)
-    return centre + (abs(centre) or 1) * np.sinh(np.linspace(-14, 14, count))
+    return np.clip(centre + (abs(centre) or 1) * np.sinh(np.linspace(-14, 14, count)), *extent)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from dslc.compiler.problem import Problem
 from dslc.compiler.reduction import Reduction
@@ -128,7 +131,11 @@ class _Run:
             job.progress,
             job.device,
         )
-        result = tolerance.restored_result(solver.run(self.problem, request))
+        with np.errstate(all="ignore"):  # what overflows shows in the result
+            result = tolerance.restored_result(solver.run(self.problem, request))
+        if not math.isfinite((result.value or 0) + (result.error or 0)):
+            reason = "The value overflows; give the model in larger units."
+            return Result("failed", None, None, None, None, result.method, notes=(reason,))
         is_judged = result.value is not None and result.error is not None
         return checks.judged(result, tolerance.allowed(result.value or 0) if is_judged else None)
 
@@ -148,9 +155,13 @@ class _Run:
             self.job,
             self.tolerance.allowed(result.value),
         )
-        result = checks.with_simulation(
-            result, written, result.policy(), allowed, job.seed, job.progress
-        )
+        try:
+            policy = result.policy()
+        except ModelError as error:  # an oracle's policy may have to be tabulated first
+            return replace(
+                result, status="failed", policy=None, notes=(error.diagnostics[0].message,)
+            )
+        result = checks.with_simulation(result, written, policy, allowed, job.seed, job.progress)
         if reference:
             result = checks.with_reference(result, *reference, allowed, written.sign)
         elif solver.name == "oracle" and result.status == "converged":

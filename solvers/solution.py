@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from dslc.compiler.failures import mode_after, modes
 from dslc.compiler.problem import Problem
+from dslc.compiler.timing import varies_in_time
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import evaluate, parts, substitute
@@ -85,7 +86,7 @@ class Solution:
         """A row of (lower, upper) for each state; infinite where the solution holds throughout."""
         stated = self.problem.region
         found = np.array([-np.inf, np.inf]) if self.result.region is None else self.result.region
-        return np.where(np.isnan(stated) | np.isfinite(found), found, stated)
+        return np.where(np.isnan(stated) | np.isfinite(found).all(-1, keepdims=True), found, stated)
 
     def value(
         self, t: ArrayLike | None = None, x: ArrayLike | None = None, failed: Iterable[str] = ()
@@ -132,6 +133,8 @@ class Solution:
         Integer states, and those that the rule ignores, are held at `x`.
         """
         times, states, _ = self._points(t, x)
+        if len(states) > 1:
+            raise ModelError("a boundary is found at one time")
         rule = boundary.stops(*self._in_mode(failed))
         return boundary.crossings(self.problem, rule, times.item(), states[0], self.region)
 
@@ -157,6 +160,12 @@ class Solution:
         from dslc.solvers.storage import save
 
         save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles in the saved format, so that a solution can pass between processes."""
+        from dslc.solvers import storage
+
+        return storage.from_bytes, (storage.to_bytes(self),)
 
     def to_dict(self) -> dict[str, Any]:
         ends = [[end if np.isfinite(end) else None for end in row] for row in self.region.tolist()]
@@ -187,8 +196,8 @@ class Solution:
 
     def _in_mode(self, failed: Iterable[str]) -> tuple[Problem, Feedback]:
         problem = self.problem
-        for name in [failed] if isinstance(failed, str) else failed:
-            for failure in failures_named(problem, name):
+        for name in [failed] if isinstance(failed, str) else failed or ():
+            for failure in failures_named(problem, str(name)):
                 problem = modes(self.problem)[mode_after(problem, failure)]
         return problem, self._policy().modes[problem.mode]
 
@@ -202,6 +211,13 @@ class Solution:
         for i in np.flatnonzero(outside)[:1]:
             message = f"`{problem.state_names[i]}` is outside the region [{low[i]:g}, {high[i]:g}]"
             warnings.warn(f"{message}, where the solution is accurate", RegionWarning, stacklevel=4)
+        if problem.is_endless and problem.remember("varies", lambda: varies_in_time(problem)):
+            reach = problem.start_time + 2 / (abs(float(problem.discount)) or 1e-300)
+            if (times > (until := self.result.details.get("accurate_until", reach))).any():
+                message = (
+                    f"the data vary for ever, and the solution is accurate until t = {until:g}"
+                )
+                warnings.warn(message, RegionWarning, stacklevel=4)
         if (times < problem.start_time).any():
             raise ModelError(f"the solution starts at t = {problem.start_time:g}")
         return times, states, is_batch

@@ -8,6 +8,7 @@ an array that the header refers to by name. So a file opens without the solver t
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import secrets
@@ -59,6 +60,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def save(solution: Solution, path: str | os.PathLike[str]) -> None:
+    content = to_bytes(solution)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def to_bytes(solution: Solution) -> bytes:
     arrays: dict[str, Any] = {}
 
     def kept(array: Any) -> str | None:
@@ -79,8 +86,9 @@ def save(solution: Solution, path: str | os.PathLike[str]) -> None:
         "region": kept(result.region),
         "policy": result.policy and _written(result.policy(), solution.problem, kept),
     }
-    with replacing(path) as file:
-        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    file = io.BytesIO()
+    np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    return file.getvalue()
 
 
 def _written(policy: Policy, problem: Problem, kept: Any) -> dict[str, Any]:
@@ -117,15 +125,20 @@ def _written(policy: Policy, problem: Problem, kept: Any) -> dict[str, Any]:
 
 def load(path: str | os.PathLike[str]) -> Solution:
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        return from_bytes(Path(path).read_bytes(), str(path))
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror or 'it is damaged'}") from None
+
+
+def from_bytes(content: bytes, name: str = "this") -> Solution:
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(content)) as arrays:
             header = json.loads(arrays["header"].tobytes())
             if header["format"] <= FORMAT:
                 return _solution(header, dict(arrays))
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror or 'it is damaged'}") from None
     except (*_DAMAGE, AttributeError, RuntimeError):
-        raise ModelError(f"{path} is not a saved solution, or is damaged") from None
-    raise ModelError(f"{path} was saved by a newer dslc", hint="upgrade dslc to open it")
+        raise ModelError(f"{name} is not a saved solution, or is damaged") from None
+    raise ModelError(f"{name} was saved by a newer dslc", hint="upgrade dslc to open it")
 
 
 def _solution(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Solution:

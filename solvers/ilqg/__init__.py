@@ -13,8 +13,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
-
 from dslc.compiler.features import Feature
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import why_not_riccati
@@ -43,8 +41,7 @@ def _run(problem: Problem, request: Request) -> Result:
     if steps and steps * (problem.x.size + problem.u.size + 4) ** 2 > _MOST_NUMBERS:
         raise ModelError(f"{steps:,} steps of this model need too much memory", hint="use fewer")
     try:
-        with np.errstate(all="ignore"):
-            return _method(steps is not None and not request.check)(problem, request)
+        return _method(steps is not None and not request.check)(problem, request)
     except Unsolved as failure:
         if failure.ending == "unbounded" and why_not_riccati(problem) is None:
             raise ModelError(str(failure), problem.model.lines.get("running")) from None

@@ -13,6 +13,7 @@ from dslc.compiler.problem import Problem
 from dslc.dsl.evaluate import evaluate
 from dslc.solvers.interface import Check, Request, Result, Solver
 from dslc.solvers.oracle import cole_hopf, merton, perpetual, riccati
+from dslc.solvers.oracle.backward import Stuck
 from dslc.solvers.policy import Policy
 from dslc.solvers.residual import hjb_equation, scattered
 
@@ -49,7 +50,10 @@ def _run(problem: Problem, request: Request) -> Result:
     oracle = find_oracle(problem)
     assert oracle is not None
     request.progress(f"{oracle.name} oracle", None)
-    result = oracle.solve(problem, request)
+    try:
+        result = oracle.solve(problem, request)
+    except Stuck as reason:
+        return Result("failed", None, None, None, None, oracle.name, notes=(str(reason),))
     if not (request.check and oracle.has_formula and result.policy):
         return result
     return replace(result, checks=(_residual(problem, result.policy()),))

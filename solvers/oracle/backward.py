@@ -18,7 +18,7 @@ DEGREE = 9
 FIT_TOLERANCE = 1e-9
 STEPS_HELD = 64  # dense output is merged into polynomials this often, which bounds the memory
 MOST_IMPLICIT_UNKNOWNS = 1_500  # beyond this a dense Jacobian costs more than small explicit steps
-MOST_STEPS = 200_000
+MOST_STEPS = 50_000
 
 _PLACES = np.cos(np.pi * (np.arange(DEGREE + 1) + 0.5) / (DEGREE + 1))
 _TO_POWERS = np.linalg.inv(np.vander(_PLACES, increasing=True))
@@ -31,6 +31,15 @@ class Escape(Exception):
 
     def __init__(self, time: float) -> None:
         self.time = float(time)
+
+
+class Stuck(Exception):
+    """The steps cannot get past some time, although the solution stays bounded there."""
+
+    def __init__(self, time: float) -> None:
+        super().__init__(
+            f"Its equations cannot be integrated past t = {time:.6g}; the data may be singular there."
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ def _steps(
     from scipy.integrate import DOP853, LSODA
 
     length = late - early
-    inside = np.nextafter(early, late) + 1e-13 * early, np.nextafter(late, early) - 1e-13 * late
+    inside = np.nextafter(early, late) + 2e-12 * early, np.nextafter(late, early) - 2e-12 * late
 
     def rate(ago: float, y: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -100,17 +109,21 @@ def _steps(
     stepper = DOP853(
         rate, 0, last, length, rtol=tolerance, atol=floor(reach), first_step=length / 16
     )
-    recent = np.inf
+    recent, milestone = np.inf, 0.0
     for count in range(1, MOST_STEPS):
         with np.errstate(all="ignore"), _LSODA:
             stepper.step()
         if stepper.status == "failed" or not np.isfinite(stepper.y).all():
-            raise Escape(late - stepper.t)
+            break
         yield stepper
         if stepper.status == "finished":
             return
         if stepper.step_size < 1e-11 * stepper.t and stepper.step_size < recent < np.inf:
-            raise Escape(late - stepper.t)
+            break
+        if count % 200 == 0:
+            if stepper.t < min(4 * milestone, 1e-6 * length):
+                raise Stuck(late - stepper.t)
+            milestone = stepper.t
         stepper.atol = floor(stepper.y)
         if count % 50 == 0:
             # Steps that neither grow nor shrink, with far to go, are held back by stiffness.
@@ -120,7 +133,12 @@ def _steps(
                 stepper = LSODA(
                     rate, stepper.t, stepper.y, length, rtol=tolerance, atol=stepper.atol
                 )
-    raise Escape(late - stepper.t)
+    ahead = rate(stepper.t, stepper.y + 1e-9 * stepper.t * rate(stepper.t, stepper.y))
+    is_steep = not np.abs(ahead).max() * stepper.t <= 1e4 * np.abs([last, stepper.y]).max()
+    has_shrunk = np.abs(stepper.y).max() < np.abs(last).max()
+    raise (Escape if is_steep and not (has_shrunk and stepper.t > 0.999999 * length) else Stuck)(
+        late - stepper.t
+    )
 
 
 def _fitted(

@@ -34,7 +34,7 @@ from dslc.dsl.model import State
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.oracle import backward
-from dslc.solvers.oracle.gaussian import tilted_gaussian
+from dslc.solvers.oracle.gaussian import Unbounded, tilted_gaussian
 from dslc.solvers.policy import Policy, piecewise
 
 NAME = "Cole-Hopf quadrature"
@@ -148,13 +148,21 @@ def solve(problem: Problem, request: Request) -> Result:
         [problem.terminal], {TIME: problem.horizon, problem.x: form.seen.T @ y}
     )
     weight = np.exp(-float(problem.discount) * (problem.end - problem.start_time))
-    found = tilted_gaussian(
-        lambda points: evaluate([terminal], {y: points[..., None]})[0][..., 0, 0],
-        L @ problem.start + offset[:, 0],
-        covariance,
-        form.sharpness,
-        lambda value: request.allowed(paid.flat[0] + weight * value),
-    )
+    try:
+        found = tilted_gaussian(
+            lambda points: evaluate([terminal], {y: points[..., None]})[0][..., 0, 0],
+            L @ problem.start + offset[:, 0],
+            covariance,
+            form.sharpness,
+            lambda value: request.allowed(paid.flat[0] + weight * value),
+        )
+    except Unbounded:
+        against = "the control's cost" if form.sharpness > 0 else "risk aversion and Gaussian noise"
+        raise ModelError(
+            f"the value is unbounded: far out, the terminal term grows too fast for {against}",
+            problem.model.lines.get("terminal"),
+            "cap it, as with `min` or `max`, or bound the control",
+        ) from None
     if found is None:
         reason = "The terminal term is undefined, or grows too fast, where the state may end."
         return Result("failed", None, None, None, None, NAME, notes=(reason,))

@@ -10,11 +10,16 @@ import numpy as np
 from dslc.dsl.arrays import Array
 
 SCAN_POINTS = {1: 4001, 2: 201, 3: 41}  # along each axis, by the number of axes
+RADII = 12.0 * 4.0 ** np.arange(11)  # in standard deviations, of the shells that are searched
 MOST_POINTS = 4_500_000
 CHUNK = 100_000
 NEGLIGIBLE = 32.0  # in the logarithm of the integrand, below its peak
 
 Function = Callable[[Array], Array]
+
+
+class Unbounded(Exception):
+    """g grows so fast, far out, that the expectation is infinite."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Tilted:
 def tilted_gaussian(
     g: Function, mean: Array, covariance: Array, k: float, allowed: Callable[[float], float]
 ) -> Tilted | None:
-    """None where the expectation does not exist. For k = 0 it is E[g(Y)]."""
+    """None where g has no value, or the mass is not found. For k = 0 it is E[g(Y)]."""
     variances, axes = np.linalg.eigh(covariance)
     if variances.min() <= 1e-13 * variances.max():
         return None
@@ -61,23 +66,43 @@ def _lattice(box: Array, points: int) -> Array:
     return np.stack(axes, -1).reshape(-1, len(box))
 
 
+def _peaks(at: Function, dimension: int, k: float) -> Array:
+    """The scores of the integrand's highest points. With little noise they can be very far out."""
+    found, points = [], SCAN_POINTS[dimension]
+    cube, near = (_lattice(np.tile([-1.0, 1.0], (dimension, 1)), count) for count in (points, 9))
+
+    def highest(scores: Array) -> tuple[float, Array]:
+        height = np.nan_to_num(
+            -(scores**2).sum(1) / 2 - k * at(scores), nan=-np.inf, posinf=np.inf, neginf=-np.inf
+        )
+        return height.max(), scores[height.argmax()]
+
+    for radius in RADII if k else RADII[:1]:
+        shell = cube if radius == RADII[0] else cube[np.abs(cube).max(1) > 0.2]
+        height, score = highest(radius * shell)
+        for halvings in range(int(np.log2(radius)) + 4):
+            height, score = highest(score + near * (2 * radius / points / 2**halvings))
+        found.append((height, score))
+    top = max(height for height, _ in found)
+    if top == np.inf or (k and found[-1][0] == top > -np.inf):
+        raise Unbounded
+    return np.array([score for height, score in found if height >= top - NEGLIGIBLE])
+
+
 def _box(at: Function, dimension: int, k: float) -> Array | None:
     """Standard scores that hold all the mass: widened while any lies at the edge, then narrowed."""
-    box, points = np.tile([-12.0, 12.0], (dimension, 1)), SCAN_POINTS[dimension]
+    peaks, points = _peaks(at, dimension, k), SCAN_POINTS[dimension]
+    box = np.stack([peaks.min(0) - RADII[0], peaks.max(0) + RADII[0]], 1)
     for _ in range(60):
-        scores = _lattice(box, points)
+        scores = np.vstack([_lattice(box, points), peaks])
         values = at(scores)
         prior = -(scores**2).sum(1) / 2
-        height = prior - k * values
-        if np.isnan(values[prior > -NEGLIGIBLE]).any() or not np.isfinite(np.nanmax(height)):
+        height = np.fmax(prior - k * values, -np.inf)
+        if np.isnan(values[prior > -NEGLIGIBLE]).any() or not np.isfinite(height.max()):
             return None
         # Where k g is small, the mass that matters is that of g itself.
-        mass = np.fmax(height, -np.inf) + np.log(
-            np.abs(values) + np.abs(values[np.nanargmax(height)]) + 1e-300
-        )
-        held = scores[
-            (mass > np.nanmax(mass) - NEGLIGIBLE) | (height > np.nanmax(height) - NEGLIGIBLE)
-        ]
+        mass = np.fmax(height + np.log(np.abs(values) + np.abs(values[height.argmax()])), -np.inf)
+        held = scores[(mass > mass.max() - NEGLIGIBLE) | (height > height.max() - NEGLIGIBLE)]
         width = box[:, 1:] - box[:, :1]
         found = np.stack([held.min(0), held.max(0)], 1) + width / (points - 1) * [-1, 1]
         at_edge = (found - box) * [-1, 1] > width / (2 * points)
@@ -87,8 +112,6 @@ def _box(at: Function, dimension: int, k: float) -> Array | None:
             return np.asarray(found)
         else:
             box = found
-        if np.abs(box).max() > 1e7:
-            break
     return None
 
 

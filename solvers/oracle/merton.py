@@ -9,6 +9,8 @@ even where there is no bequest.
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from dslc.compiler import laws
@@ -31,6 +33,8 @@ from dslc.solvers.oracle import backward
 from dslc.solvers.policy import Feedback, Policy, piecewise
 
 NAME = "Merton's solution"
+FINE_POINTS, COARSE_POINTS = 60, 20  # for the size of a jump
+POSITIVE = np.array([[0, np.inf]])
 _KINKS = ("abs", "sign", "floor", "min", "max", "where", "locate")
 
 
@@ -83,7 +87,7 @@ def _inside(problem: Problem, scaling: Scaling) -> Array:
 
 
 class _Merton:
-    def __init__(self, problem: Problem, scaling: Scaling) -> None:
+    def __init__(self, problem: Problem, scaling: Scaling, points: int) -> None:
         self.problem, self.scaling, self.power = problem, scaling, scaling.power
         self.sign = 1.0 if self.power < 0 else -1.0  # of a, for a cost that is convex and falls
         wealth = nodes.param("wealth", problem.start)
@@ -93,7 +97,9 @@ class _Merton:
         )
         x, u, a = problem.x, problem.u, nodes.symbol("a")
         solvent = nodes.where(apply("lt", 0, x), a * self.shape, np.nan)
-        H = hamiltonian(scaling.scaled, {problem.mode: solvent})
+        H = hamiltonian(
+            scaling.scaled, {problem.mode: solvent}, partial(laws.expectation, smooth=points)
+        )
         slope = gradient(H, u)
         parts = self.split(H, scaling.running_offset)
         roots = [H, parts, slope, jacobian(slope, u), problem.lower, problem.upper]
@@ -194,10 +200,12 @@ class _Merton:
 def solve(problem: Problem, request: Request) -> Result:
     scaling = wealth_scaling(problem)
     assert isinstance(scaling, Scaling)
-    merton = _Merton(problem, scaling)
+    merton = coarse = _Merton(problem, scaling, FINE_POINTS)
+    if any(jump.size and jump.size.kind != "choice" for jump in problem.jumps):
+        coarse = _Merton(problem, scaling, COARSE_POINTS)
     try:
         with np.errstate(all="ignore"):
-            first, other, knots, tables = _coefficients(merton)
+            first, other, knots, tables = _coefficients(merton, coarse)
             merton.best(problem.start_time, first[0])
     except backward.Escape:
         raise ModelError(
@@ -207,21 +215,23 @@ def solve(problem: Problem, request: Request) -> Result:
         ) from None
     value = merton.value(first)
     error = abs(value - merton.value(other)) + 1e-10 * merton.sizes(first)[1]
-    return Result(
-        "converged", value, error, merton.v.copy(), lambda: _policy(merton, knots, tables), NAME
-    )
+    policy = partial(_policy, merton, knots, tables)
+    return Result("converged", value, error, merton.v.copy(), policy, NAME, region=POSITIVE)
 
 
-def _coefficients(merton: _Merton) -> tuple[Array, Array, Array | None, list[Array]]:
+def _coefficients(
+    merton: _Merton, coarse: _Merton
+) -> tuple[Array, Array, Array | None, list[Array]]:
     problem = merton.problem
     if problem.is_endless:
         root = merton.stationary()
-        return root, root, None, merton.outputs(0, root)
+        return root, coarse.stationary(), None, merton.outputs(0, root)
     equations = backward.Equations(merton.rate, merton.sizes, merton.outputs)
     times = np.array([problem.start_time, *breakpoints(problem), problem.end])
     last = merton.last()
     curves = backward.trace_back(equations, last, times)
-    other = backward.solve_back(equations, last, times, backward.COARSE)
+    rough = backward.Equations(coarse.rate, coarse.sizes, coarse.outputs)
+    other = backward.solve_back(rough, last, times, backward.COARSE)
     return curves.first, other, curves.knots, curves.coefficients
 
 

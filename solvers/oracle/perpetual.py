@@ -136,4 +136,5 @@ def solve(problem: Problem, request: Request) -> Result:
         policy=lambda: Policy({problem.mode: feedback}),
         method=NAME,
         details={"boundary": place},
+        region=np.array([[0, np.inf]]),
     )

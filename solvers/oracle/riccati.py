@@ -25,6 +25,7 @@ from dslc.solvers.oracle.stationary import stationary_root
 from dslc.solvers.policy import Feedback, Policy, piecewise
 
 NAME = "Riccati equation"
+FEW_CHANGES, MOST_CHANGES = 100, 2_500
 MOST_UNKNOWNS = 1_100_000
 FINE_RULE, COARSE_RULE = (16_001, 14.0), (2_718, 11.0)
 FINE_REACH, COARSE_REACH = 40.0, 28.0  # in discount times, where nothing is stationary
@@ -38,6 +39,13 @@ def refusal(problem: Problem) -> str | None:
         return f"its equations have more than {MOST_UNKNOWNS:,} unknowns"
     if problem.is_endless and varies_in_time(problem) and float(problem.discount) <= 0:
         return "the data vary in time for ever, with no discount"
+    end = (
+        _cut_off(problem, FINE_REACH)
+        if problem.is_endless and varies_in_time(problem)
+        else problem.end
+    )
+    if np.count_nonzero(breakpoints(problem) < end) > MOST_CHANGES:
+        return f"the data jump or bend at more than {MOST_CHANGES:,} times"
     for jump in problem.jumps:
         if jump.size and jump.size.symbol.size > 1 and not _is_exact(problem):
             return f"the jump {jump.name} is not a polynomial in its several sizes"
@@ -67,15 +75,20 @@ def solve(problem: Problem, request: Request) -> Result:
     z = np.append(problem.start[np.array(problem.state_kinds) != "integer"], 1)
     inputs = point(problem, problem.start_time, problem.start, np.zeros(problem.u.size))
     here = int(evaluate([fine.regimes.number(fine.regimes.symbol)], inputs)[0].item())
-    doubt = (error + np.abs(first - other) + 1e-11 * np.abs(first))[-1, here]
+    P, value = first[-1, here], float(z @ first[-1, here] @ z)
+    # The integrator's errors do not depend on the origin, though rounding does.
+    rounding = np.abs(z) @ (error[-1, here] + 2e-14 * np.abs(P)) @ np.abs(z)
+    doubt = abs(z @ (P - other[-1, here]) @ z) + 1e-11 * abs(value) + rounding
+    is_cut_off = problem.is_endless and varies
     return Result(
         status="converged",
-        value=float(z @ first[-1, here] @ z),
-        error=float(np.abs(z) @ doubt @ np.abs(z)),
+        value=value,
+        error=float(doubt),
         control=_outputs(fine, problem.start_time, first.ravel())[-1][here].reshape(-1, len(z)) @ z,
         policy=lambda: _policy(fine, knots, tables),
         method=NAME,
         notes=tuple(notes),
+        details={"accurate_until": _cut_off(problem, FINE_REACH / 2)} if is_cut_off else {},
     )
 
 
@@ -104,15 +117,18 @@ def _equations(equation: RiccatiEquation) -> backward.Equations:
     )
 
 
+def _cut_off(problem: Problem, reach: float) -> float:
+    """So many discount times after the last change in the data, if they ever stop changing."""
+    changes = breakpoints(problem)
+    last = changes[-1] if 0 < len(changes) <= FEW_CHANGES else problem.start_time
+    return float(last + reach / float(problem.discount))
+
+
 def _integrate(
     problem: Problem, fine: RiccatiEquation, coarse: RiccatiEquation, last: Array
 ) -> tuple[backward.Curves, Array]:
     def times(reach: float) -> Array:
-        end = (
-            problem.start_time + reach / float(problem.discount)
-            if problem.is_endless
-            else problem.end
-        )
+        end = _cut_off(problem, reach) if problem.is_endless else problem.end
         between = breakpoints(problem)
         return np.array([problem.start_time, *between[between < end], end])
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
-from dslc.solvers.oracle.backward import Equations, Escape, solve_back
+from dslc.solvers.oracle.backward import Equations, Escape, Stuck, solve_back
 from dslc.solvers.oracle.riccati_equation import RiccatiEquation, closed_loop, entry_sizes
 
 SETTLED = 1e-11
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class _ClosedLoop:
         self.gains = equation.gains(equation.hamiltonians(0, P, 0))
         if not all(np.isfinite(K).all() for K in self.gains):
             raise Escape(0)
-        self.cost = closed_loop(equation.hamiltonians(0, np.zeros_like(P), 0), self.gains)
+        costs = equation.hamiltonians(0, np.zeros_like(P), 0)
+        self.cost = closed_loop(costs, self.gains)
+        self.terms = closed_loop([np.abs(H) for H in costs], [np.abs(K) for K in self.gains])
         drifts = [
             terms.drift[..., :d] + terms.drift[..., d:] @ K - terms.decay * np.eye(d) / 2
             for terms, K in zip(equation.coefficients(0), self.gains, strict=True)
@@ -82,12 +85,19 @@ class _ClosedLoop:
 
     def total(self) -> Root:
         """By implicit steps from zero that grow tenfold, so that a sum that never ends shows."""
-        X = np.zeros_like(self.cost)
+        X, is_constant = np.zeros_like(self.cost), np.zeros(self.cost.shape, bool)
+        is_constant[..., -1, -1] = True
+        only_constant = False
         for power in range(1, 15):
-            change = self.implicit_step(self.cost + self.apply(X), 10.0**power / self.fastest)
-            X = X + change
+            rate = self.cost + self.apply(X)
+            if only_constant:
+                # A resting cost that is zero but for rounding would otherwise add up for ever.
+                rate = np.where(is_constant & (np.abs(rate) > ROUNDING * self.terms), rate, 0)
+            change = self.implicit_step(rate, 10.0**power / self.fastest)
+            X = X + (change := np.where(is_constant | (not only_constant), change, 0))
             if _is_small(change, X):
                 break
+            only_constant = _is_small(np.where(is_constant, 0, change), np.where(is_constant, 0, X))
         return Root(X, np.abs(change))
 
 
@@ -110,7 +120,9 @@ def stationary_root(equation: RiccatiEquation) -> Root:
     lines = equation.problem.model.lines
     if root is None:
         raise ModelError(
-            "the value is unbounded: the Riccati equation has no stabilising root",
+            "the value is unbounded"
+            + " in some regime" * (equation.regimes.count > 1)
+            + ": the Riccati equation has no stabilising root",
             lines.get("horizon"),
             "the controls must be able to hold every state that costs, against the discount;"
             " raise the `discount`, or give a finite horizon",
@@ -143,7 +155,7 @@ def _from(equation: RiccatiEquation, P: Array) -> Root | None:
             if length * loop.fastest > 1 and _is_small((P - before)[quadratic], P[quadratic], 1e-4):
                 return _unstabilised(equation, _improved(equation, loop))
             length *= 3
-    except (Escape, np.linalg.LinAlgError):
+    except (Escape, Stuck, np.linalg.LinAlgError):
         pass
     return None
 
@@ -156,8 +168,10 @@ def _improved(equation: RiccatiEquation, loop: _ClosedLoop) -> Root | None:
         loop, before = _ClosedLoop(equation, root.P), root.P
         root = loop.total()
         endless = not _is_small(root.error, root.P, 1e-7)
-        part = np.s_[..., :-1, :-1] if endless else np.s_[...]
-        if _is_small((root.P - before)[part], root.P[part], 1e-8):
+        part = np.s_[..., :-1, :] if endless else np.s_[...]
+        change, size = np.zeros((2, *before.shape))
+        change[part], size[part] = (root.P - before)[part], root.P[part]
+        if _is_small(change, size, 1e-8):
             if not _is_convex(root.P) and not loop.is_stable(-1e-7):
                 return None
             return Root(root.P, root.error + np.abs(root.P - before) * 1e-2)

@@ -57,17 +57,19 @@ class Bridge:
         x, normal = self.x, gradient(margin, self.x)
         before, facing = substitute([margin, normal], {x: self.start})
         (after,) = substitute([margin], {x: self.end, TIME: ARRIVAL})
+        is_curved, reach = degree(margin, x) > 1, nodes.number(1)
+        if is_curved:
+            after, reach = self._deepest(margin, normal, before, after)
         held, holds = (apply("lt" if strict else "le", end, 0) for end in (before, after))
         variance = STEP * apply("sum", (facing.T @ self.noise) ** 2)
         between = where(apply("lt", 0, variance), apply("exp", -2 * before * after / variance), 0)
         between = where(is_finite(between), between, 0)
-        share = where(held, 0, ratio(before, before + apply("abs", after)))
+        share = where(held, 0, reach * ratio(before, before + apply("abs", after)))
         share = where(is_finite(share), share, 1)
 
         # The noise that carries a path to the boundary moves it along the covariance.
         direction = where(holds, self.end - self.start, self.noise @ (self.noise.T @ facing))
         state, time = self.start + share * (self.end - self.start), TIME + share * STEP
-        is_curved = degree(margin, x) > 1
         for last in (False, True) if is_curved else (False,):  # Newton's method
             left, facing = substitute([margin, normal], {x: state, TIME: time})
             left = 2 * apply("max", left, 0) if last else left
@@ -78,6 +80,26 @@ class Bridge:
             (left,) = substitute([margin], {x: state, TIME: time})
             between = where(apply("le", left, before / 100), between, 0)
         return Crossing(where(apply("or", held, holds), 1, between), share, state)
+
+    def _deepest(self, margin: Node, normal: Node, before: Node, after: Node) -> tuple[Node, Node]:
+        """The end's margin and 1; or, where the step passes through the region, a point inside."""
+        chord, reach = self.end - self.start, nodes.number(1)
+        falling, rising = (
+            nodes.dot(substitute([normal], {self.x: end})[0], chord)
+            for end in (self.start, self.end)
+        )
+        turns = both(apply("lt", falling, 0), apply("lt", 0, rising))
+        # The lowest point of a parabola with these slopes, and that of a wedge.
+        for share in (
+            -falling / (rising - falling),
+            (before - after + rising) / (rising - falling),
+        ):
+            share = where(turns, nodes.clip(share, 0, 1), 1)
+            point = {self.x: self.start + share * chord, TIME: TIME + share * STEP}
+            (depth,) = substitute([margin], point)
+            passes = both(apply("le", depth, 0), apply("lt", 0, after))
+            after, reach = where(passes, depth, after), where(passes, share, reach)
+        return after, reach
 
 
 def _all(first: Crossing, second: Crossing) -> Crossing:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,8 @@ def load(path: FilePath, /, **settings: Any) -> Model:
 
 def parse(text: str, /, **settings: Any) -> Model:
     """As `load`, from text. Tables are read relative to the working folder."""
+    if not isinstance(text, str):
+        raise ModelError("`parse` takes a model's text", hint="`load` takes a file")
     return parse_model(text, settings)
 
 
@@ -138,12 +141,18 @@ def simulate(
     counts = choice.checked_options(
         "simulate", simulation.OPTIONS, {"paths": paths, "steps": steps}
     )
-    failures = [fail] if isinstance(fail, str) else list(fail)
+    failures = [fail] if isinstance(fail, str) else list(map(str, fail or ()))
     return simulation.statistics(subject, policy, failures, job, (tol, atol), **counts)
 
 
+def is_saved_solution(path: FilePath) -> bool:
+    return Path(path).suffix.lower() == ".npz" or (
+        Path(path).is_file() and zipfile.is_zipfile(path)
+    )
+
+
 def open_subject(path: FilePath) -> Model | Solution:
-    return load_solution(path) if Path(path).suffix.lower() == ".npz" else load(path)
+    return load_solution(path) if is_saved_solution(path) else load(path)
 
 
 def _model(model: Model | FilePath) -> Model:

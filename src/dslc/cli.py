@@ -182,12 +182,13 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Run a policy along random paths. With a saved solution, --set changes only the world."""
+    from dslc.api import is_saved_solution
     from dslc.simulation import changed_world
 
     _check_outputs(out, plot, subject)
     given: dict[str, Any] = {"paths": paths, "policy": policy, **_solver_options(options)}
     world: Any
-    if subject.suffix.lower() != ".npz":
+    if not is_saved_solution(subject):
         world = _load(subject, sets)
     else:
         world = dslc.load_solution(subject)

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dslc.compiler.features import Feature, features
+import numpy as np
+
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.build import build_model, read_policy
 from dslc.dsl.errors import ModelError
+from dslc.dsl.evaluate import parts
 from dslc.dsl.model import Failure, Model
 from dslc.dsl.tables import read_table
 from dslc.solvers import choice, driver, simulation
@@ -172,10 +174,17 @@ def _policy(
 
 
 def _written(problem: Problem, rule: str) -> Policy:
-    """A rule is held to the controls' bounds."""
-    control = read_policy(problem.model, rule)
-    if Feature.BOUNDS in features(problem):
-        control = nodes.clip(control, problem.lower, problem.upper)
+    """A rule is held to the controls' bounds, and to the nearest of a finite set."""
+    wanted, allowed = read_policy(problem.model, rule), []
+    for own, (_, rows) in zip(problem.controls, parts(problem.u), strict=True):
+        if own.choices is None:
+            allowed.append(nodes.clip(wanted[rows], own.lower, own.upper))
+        else:
+            middles = (own.choices[1:] + own.choices[:-1]) / 2
+            rises = zip(middles, np.diff(own.choices), strict=True)
+            above = (rise * nodes.apply("lt", middle, wanted[rows]) for middle, rise in rises)
+            allowed.append(own.lower + nodes.total(above))
+    control = nodes.stack(allowed)
     return Policy({problem.mode: Feedback(control)})
 
 

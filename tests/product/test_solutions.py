@@ -145,3 +145,9 @@ def test_a_torch_device_simulates_the_same_paths_as_native_code(name, steps):
         for device in ("cpu", "cpu:0")
     )
     assert (on_torch.mean, on_torch.std) == pytest.approx((native.mean, native.std), rel=1e-9)
+
+
+def test_models_and_solutions_pass_between_processes():
+    loaded = pickle.loads(pickle.dumps(example("execution", gamma=0.02)))
+    solution = pickle.loads(pickle.dumps(dslc.solve(loaded, check=False)))
+    assert solution.value() == dslc.solve(example("execution", gamma=0.02), check=False).value()
