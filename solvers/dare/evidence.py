@@ -70,7 +70,8 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
 
     own, value = slice(cloud.own), ordered[-1].answers.at(*at_start(problem))[0].item()
     has_obstacles = any(equation.obstacles for equation in ordered)
-    correction = 0.0 if has_obstacles else float(signed[own].mean())
+    is_covered = bool(cloud.astray[own].mean() <= ASTRAY_SHARE) and math.isfinite(value)
+    correction = 0.0 if has_obstacles or not is_covered else float(signed[own].mean())
     scouts = np.sort(size[cloud.own :])[: math.ceil((1 - LOST_SCOUTS) * (count - cloud.own))]
     starts = ordered[-1].answers.at(
         np.full(count - cloud.own, problem.start_time), cloud.states[0, cloud.own :]
@@ -81,7 +82,7 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
         _upper_mean(size[own]) + _tail(ordered, cloud, value),
         _upper_mean(scouts) * (abs(value) / usual if usual > abs(value) else 1),
         float(np.nan_to_num(touch[own].mean())),
-        bool(cloud.astray[own].mean() <= ASTRAY_SHARE) and math.isfinite(value),
+        is_covered,
         bool(np.quantile(lost[own], 0.9) > 0.3 * np.median(size[own])),
     )
 

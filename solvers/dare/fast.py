@@ -24,6 +24,7 @@ from dslc.dsl.calculus import gradient
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.dare.chart import Chart, chart_for
+from dslc.solvers.dare.controls import idle
 from dslc.solvers.dare.domain import Domain, growth_rate, times_at
 from dslc.solvers.dare.equation import (
     Equation,
@@ -41,6 +42,7 @@ from dslc.solvers.policy import Policy
 
 MOST_WEIGHTS = 1500
 POINTS_A_WEIGHT, LEAST_POINTS, MOST_POINTS = 2.5, 256, 2400
+
 EDGE_SHARE = 0.2  # further points, on exits and at the horizon
 # Times the median, beyond which a row counts less: for its coefficients, residual and value.
 STRENGTH, OUTLIER, HEIGHT = 4, 30, 8
@@ -87,7 +89,7 @@ class Fast:
         self.learners: dict[Mode, _Learner] = {}
         for mode, final in final_values(problem).items():
             chart = chart_for(modes(problem)[mode], final, domain, states, self.scale, self.pace)
-            width = 8 if problem.x.size == 1 else 12
+            width = 12 if 1 < problem.x.size <= 6 else 8
             powers = 1 if chart.clock.literal else 6 if problem.x.size <= 3 else 4
             network = Network(chart.inputs.size, chart.state_inputs, width, powers)
             self.learners[mode] = _Learner(
@@ -181,7 +183,13 @@ class Fast:
             value = self.equations[mode].mismatch.at(points.t, points.x)[1]
             residual = np.abs(residual) + np.abs(value) / span
         size, change = _typical(residual), _typical(value - np.nanmedian(value))
-        rate = _typical(residual - np.nanmedian(residual)) / change if change else 0
+        # What is paid anyway only adds up; it is the response to the base that can be fast.
+        (paid,) = substitute([self.problem.running], {self.problem.u: idle(self.problem)})
+        (running,) = Function(self.weights, [self.problem.x], [paid]).at(points.t, points.x)
+        response = np.fmin(
+            *(_typical(r - np.nanmedian(r)) or np.nan for r in (residual, residual - running))
+        )
+        rate = np.nan_to_num(response) / change if change else 0
         pace = span / np.clip(HASTE * rate * span, 1, 1e4)
         self._set({self.scale: size or change / span or 1.0, self.pace: pace})
 

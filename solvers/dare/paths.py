@@ -67,8 +67,8 @@ class Cloud:
         points = points[points.mode != ENDED]
         kind, x = random.random((len(points.t), 1)), points.x
         # Rare paths can carry much of the error, so some points are pushed out beyond the others.
-        away = (x - self.at(points.t, random.permutation(points.path)).x) * random.random(
-            kind.shape
+        away = (x - self.at(points.t, random.permutation(points.path)).x) * random.uniform(
+            0, min(1, 2 / x.shape[1]), kind.shape
         )
         moved = x + away * (kind > 1 - OUTER_SHARE) * (
             np.array(problem.state_kinds) == "continuous"

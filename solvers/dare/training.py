@@ -27,7 +27,7 @@ from dslc.solvers.dare.published import Published, require_applicable
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Feedback, Policy
 
-TRAINING_SECONDS, SIMULATION_WORK = 35.0, 10.0
+TRAINING_SECONDS, SIMULATION_WORK = 30.0, 10.0
 HISTORY_POINTS = 300
 FIRST_REVIEW, LONGEST_ROUND = 7, 30  # in steps of the `fast` recipe
 MOST_RESCALINGS = 4
