@@ -34,7 +34,7 @@ def extrapolate(levels: Array) -> Estimate:
         [is_second_order, is_slow, ratio > 5.5, ratio <= 0],
         [
             disagreement + size * np.where(is_steady, 0.06, 0.3),
-            size * tail * np.where(is_steady, 0.6, 2.0),
+            size * tail * np.where(is_steady, 0.6, 3.0),
             np.maximum(1.5 * size, np.abs(before) / 4),
             1.5 * size + np.abs(before) / 2,
         ],

@@ -61,8 +61,9 @@ def signed_root(gap: Array, stopped: NDArray[np.bool_], lattice: Lattice) -> Arr
         slope = gap[rows, near[node]] / one
         bend = (gap[rows, far[node]] / two - slope) / (two - one)
         vertex = (one - slope / bend) / 2
-        # Without smooth fit there is no such parabola, and the boundary stays on the node.
-        vertex = np.where((bend > 0) & (vertex > -0.9 * back), np.minimum(vertex, 0.9 * one), 0)
+        # The last node to stop is the one nearest the boundary. Without smooth fit there is no
+        # such parabola, and the boundary stays on that node.
+        vertex = np.where((bend > 0) & (vertex > -2 * back), vertex.clip(-back / 2, one / 2), 0)
         steepness = root[rows, near[node]] / (one - vertex)
         # The axis along which the gap grows fastest knows best.
         trust = gap[rows, near[node]] ** 2 + TINY

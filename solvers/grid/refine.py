@@ -235,7 +235,26 @@ class Refinement:
         )
         relative = allowed / max(abs(float(value.value)), last.plan.scale)
         sharp = (control.error <= 3 * relative * typical).all()
-        return bool(sharp and (self.region_errors() <= 1).all())
+        # A free boundary moves by the root of an error in the value.
+        has_boundary = (
+            len(last.plan.axes) == 1
+            and schemes(self.problem)[self.problem.mode].payoffs.standing_senses
+        )
+        accurate = (self.region_errors() <= (0.02 if has_boundary else 1)).all()
+        return bool(sharp and accurate and not _switches_abruptly(last))
+
+
+def _switches_abruptly(sheet: Sheet) -> bool:
+    """The policy smears a control's jump over a cell, at a cost that the value does not show."""
+    lattice = sheet.lattice
+    if len(lattice.axes) != 1:
+        return False
+    core = lattice.inside(sheet.plan.box)
+    control = sheet.control[:, core]
+    steps = np.abs(sheet.control[:, core + lattice.moved(0, 1)[core]] - control)
+    return bool(
+        (steps > 0.3 * np.ptp(control, axis=1, keepdims=True) + 1e-3 * np.abs(control)).any()
+    )
 
 
 def _at_start(sheet: Sheet) -> float:

@@ -106,7 +106,7 @@ def begin_step(
 ) -> float:
     """Predicts `value` and fills `carried`, from the last three values. Returns the shift.
 
-    It takes BDF2, or Euler's method where no step is `known` yet. A step that was too stiff to follow
+    It takes BDF2, or Euler's method where no step is `known` yet. A step too stiff to follow
     counts for no more than the value and its `scale`, or BDF2 would overshoot through 0.
     """
     trend, bend = 1.0 * (known > 0), 1.0 * (known > 3)
