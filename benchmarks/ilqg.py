@@ -6,9 +6,7 @@ Each peer is stopped as soon as it is that near. One that ends in another basin 
 """
 
 import math
-import os
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +14,7 @@ from importlib.resources import files
 
 import ilqg_peers as peers
 import numpy as np
-from threadpoolctl import threadpool_limits
+from timing import best_seconds, use_one_core
 
 import dslc
 
@@ -70,17 +68,6 @@ CASES = {
 }
 
 
-def best_seconds(runs: dict[str, peers.Run], rounds: int = 4) -> dict[str, float]:
-    """The runs take turns, so that a busy spell on the machine slows them alike."""
-    best = dict.fromkeys(runs, INF)
-    for label, run in [*runs.items()] * rounds:
-        end = time.perf_counter() + 0.05
-        while (start := time.perf_counter()) < end:
-            run()
-            best[label] = min(best[label], time.perf_counter() - start)
-    return best
-
-
 def compare(name: str) -> None:
     case = CASES[name]
     options = {"steps": case.task.steps, "integrator": case.integrator}
@@ -104,7 +91,6 @@ def compare(name: str) -> None:
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    with threadpool_limits(1):
-        for chosen in sys.argv[1:] or CASES:
-            compare(chosen)
+    use_one_core()
+    for chosen in sys.argv[1:] or CASES:
+        compare(chosen)

@@ -5,12 +5,11 @@
 The targets are 8 times the peer on one core, and 1.8 times that on two.
 """
 
-import math
 import os
 import sys
-import time
 
-from simulation_peers import LOOPS, PATHS, STEPS, Run, peers
+from simulation_peers import LOOPS, PATHS, STEPS, peers
+from timing import best_seconds
 
 import dslc
 
@@ -42,15 +41,6 @@ POLICIES = {
 }
 
 
-def best_seconds(run: Run, repeats: int) -> float:
-    best = math.inf
-    for _ in range(repeats):
-        start = time.perf_counter()
-        run()
-        best = min(best, time.perf_counter() - start)
-    return best
-
-
 def compare(name: str, cores: list[int]) -> None:
     model = dslc.parse(MODELS[name])
 
@@ -59,14 +49,14 @@ def compare(name: str, cores: list[int]) -> None:
 
     def seconds_on(count: int) -> float:
         os.sched_setaffinity(0, cores[:count])
-        return best_seconds(lambda: simulate()["mean"], 30)
+        return best_seconds({"": simulate}, rounds=15)[""]
 
     result, two, one = simulate(), seconds_on(2), seconds_on(1)
     timings = {}
     for label, run in peers(LOOPS[name]):
         if abs(run() - result["mean"]) > 6 * result["stderr"]:
             raise SystemExit(f"{name}: the mean differs from that of {label}")
-        timings[label] = best_seconds(run, 2)
+        timings |= best_seconds({label: run}, rounds=2)
     fastest = min(timings, key=timings.__getitem__)
     print(f"{name}: dslc {1e3 * one:.1f} ms; {fastest}: {1e3 * timings[fastest]:.0f} ms")
     print(f"    {timings[fastest] / one:.1f} times as fast on one core (target 8)")

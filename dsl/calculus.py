@@ -69,7 +69,12 @@ def _varying(root: Node, symbols: frozenset[Node]) -> list[Node]:
     def flat(node: Node) -> bool:
         return node.op in _FLAT or symbols.isdisjoint(node.symbols)
 
-    return [node for node in nodes.walk([root], flat) if not flat(node)]
+    live: dict[Node, None] = {}
+    for node in nodes.walk([root], flat):
+        smooth = node.args[1:] if node.op == "where" else node.args
+        if not flat(node) and (not smooth or any(arg in live for arg in smooth)):
+            live[node] = None
+    return list(live)
 
 
 def gradient(scalar: Node, variable: Node) -> Node:

@@ -105,7 +105,8 @@ def _judged(course: Course, score: Score, tally: Tally, rough: Tally | None) -> 
     mean = float(sum(moments.mean[i] for moments, i in terms))
     stderr = math.hypot(*(moments.stderr[i] for moments, i in terms))
     # Decisions are watched at the steps alone, and a wall may be touched in passing.
-    caution = HALF_ORDER if step.loop.decisions or step.limits else 1.0
+    dated = {stop.span for stop in step.loop.system.stops if stop.dates is not None}
+    caution = HALF_ORDER if step.loop.decisions.keys() - dated or step.limits else 1.0
     bias = caution * float(np.abs(scores.mean[GAPS]).max(initial=0))
     bias_noise = caution * float(scores.stderr[GAPS].max(initial=0))
     sampling = math.hypot(CONFIDENCE * stderr, bias_noise) + sum(_outliers(*term) for term in terms)

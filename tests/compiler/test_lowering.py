@@ -98,3 +98,8 @@ def test_a_new_parameter_value_keeps_the_kernel_unless_the_structure_changes():
 
     assert key(2.3) == key(1.7)
     assert len({key(2.3), key(2), key(0)}) == 3
+
+
+def test_what_varies_only_by_steps_has_a_zero_jacobian_of_the_right_shape():
+    inputs, drift = drift_of("(2*floor(x))[[2, 1, 3]] + A*sign(x)")
+    assert by_numpy(inputs, jacobian(drift, inputs[1]), points(1)).tolist() == [[[0] * 3] * 3]
