@@ -2,7 +2,9 @@
 
 equation, controls         the one residual, and the control that minimises it
 domain, paths              where closed-loop paths go, which is where the network is trained
-fast                       the default recipe: `chart`, `smoothing`, `network` and `marquardt`
+fast                       the default recipe: its steps, and when its networks widen
+chart, smoothing, network  what its value is made of
+linearisation, marquardt   its rows of least squares, and their solution
 published                  the paper's recipe and its two baselines
 training                   the one loop
 evidence, outcome          the error bar, the status and the policy

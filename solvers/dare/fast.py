@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,9 +20,8 @@ from dslc.compiler.failures import modes
 from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
-from dslc.dsl.calculus import gradient
 from dslc.dsl.evaluate import substitute
-from dslc.dsl.nodes import TIME, Node, apply, where
+from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.dare.chart import Chart, chart_for
 from dslc.solvers.dare.controls import idle
 from dslc.solvers.dare.domain import Domain, growth_rate, times_at
@@ -35,20 +34,16 @@ from dslc.solvers.dare.equation import (
     length,
     numbers,
 )
+from dslc.solvers.dare.linearisation import Linearisation
 from dslc.solvers.dare.marquardt import Marquardt
 from dslc.solvers.dare.network import Layers, Network, Operator
 from dslc.solvers.dare.paths import ENDED, Cloud
 from dslc.solvers.policy import Policy
 
-MOST_WEIGHTS = 1500
+MOST_WEIGHTS = 1500  # and 8 for each input
 POINTS_A_WEIGHT, LEAST_POINTS, MOST_POINTS = 2.5, 256, 2400
-
 EDGE_SHARE = 0.2  # further points, on exits and at the horizon
-# Times the median, beyond which a row counts less: for its coefficients, residual and value.
-STRENGTH, OUTLIER, HEIGHT = 4, 30, 8
-
 HASTE = 4.0  # the value changes faster at the edge of the domain than is usual within it
-
 GUIDED_STEPS, FITTING_STEPS = 4, 12
 FIRST_INERTIA, INERTIA_DECAY = 30.0, 0.65  # the former in units of the discount
 
@@ -102,7 +97,7 @@ class Fast:
             if problem.is_endless
             else 0.0
         )
-        self._guided: dict[Mode, Function] = {}
+        self._guided: dict[Mode, Linearisation] = {}
         if guide is not None:
             self._follow(guide, cloud)
 
@@ -116,7 +111,7 @@ class Fast:
             learner.optimiser.expected = math.inf
 
     def step(self, cloud: Cloud) -> float:
-        """Gives the root mean square of the residual before the step, over its first size."""
+        """Gives the root mean square of the residual before the step, in units of `scale`."""
         self.steps += 1
         systems = self._guided if self._guided and self.steps <= GUIDED_STEPS else self._systems
         loss = max(self._improve(mode, system, cloud) for mode, system in systems.items())
@@ -125,20 +120,16 @@ class Fast:
 
     def grow(self) -> bool:
         """Widens the networks and keeps their functions, unless they are as large as they get."""
-        if any(
-            learner.network.wider().size > self._most_weights(learner)
-            for learner in self.learners.values()
-        ):
+        sizes = (
+            old.network.wider().size - 8 * old.network.inputs for old in self.learners.values()
+        )
+        if max(sizes) > MOST_WEIGHTS:
             return False
         for mode, old in self.learners.items():
-            network, layers = (
-                old.network.wider(),
-                Layers(*map(numbers, old.network.split(old.flat))),
-            )
+            network, optimiser = old.network.wider(), Marquardt(old.optimiser.damping)
+            layers = Layers(*map(numbers, old.network.split(old.flat)))
             flat = self.weights.tensor(network.first_weights(self.random, layers))
-            self.learners[mode] = _Learner(
-                old.chart, network, flat, Marquardt(old.optimiser.damping)
-            )
+            self.learners[mode] = _Learner(old.chart, network, flat, optimiser)
         self._compile()
         return True
 
@@ -146,9 +137,6 @@ class Fast:
         if not self.thorough:
             self.thorough = True
             self._compile()
-
-    def _most_weights(self, learner: _Learner) -> int:
-        return MOST_WEIGHTS + 8 * learner.network.inputs
 
     def _set(self, settings: Mapping[Node, float]) -> None:
         self.weights.tensors |= {
@@ -173,23 +161,19 @@ class Fast:
 
     def _calibrate(self, cloud: Cloud) -> None:
         """Sets the size of the output and the pace of time, from the residual of the base alone."""
-        points, mode, span = (
-            cloud.sample(self.problem, LEAST_POINTS, self.random),
-            self.problem.mode,
-            length(self.problem),
-        )
-        residual, _, _, _, value, *_ = self._systems[mode].at(points.t, points.x)
+        mode, span = self.problem.mode, length(self.problem)
+        points = cloud.sample(self.problem, LEAST_POINTS, self.random)
+        terms = self._systems[mode].terms(*map(self.weights.tensor, (points.t, points.x)))
+        residual, value = numbers(terms.residual), numbers(terms.value)
         if not self.learners[mode].chart.meets_horizon:
-            value = self.equations[mode].mismatch.at(points.t, points.x)[1]
+            value = self.equations[mode].mismatch.at(points.t, points.x)[1].ravel()
             residual = np.abs(residual) + np.abs(value) / span
         size, change = _typical(residual), _typical(value - np.nanmedian(value))
         # What is paid anyway only adds up; it is the response to the base that can be fast.
         (paid,) = substitute([self.problem.running], {self.problem.u: idle(self.problem)})
         (running,) = Function(self.weights, [self.problem.x], [paid]).at(points.t, points.x)
-        response = np.fmin(
-            *(_typical(r - np.nanmedian(r)) or np.nan for r in (residual, residual - running))
-        )
-        rate = np.nan_to_num(response) / change if change else 0
+        spreads = [_typical(r - np.nanmedian(r)) for r in (residual, residual - running.ravel())]
+        rate = min(filter(None, spreads), default=0) / change if change else 0
         pace = span / np.clip(HASTE * rate * span, 1, 1e4)
         self._set({self.scale: size or change / span or 1.0, self.pace: pace})
 
@@ -220,38 +204,9 @@ class Fast:
                 self._store(learner)
             learner.optimiser.expected, self.inertia = math.inf, self.inertia / FIRST_INERTIA
 
-    def _linearised(self, equation: Equation) -> Function:
-        """The residual, and the coefficients of its linear part as an operator on the network."""
-        problem, chart = equation.problem, self.learners[equation.problem.mode].chart
-        envelope, x = chart.envelope, problem.x
-        drift, noise = chart.moved(equation.drift, problem.diffusion)
-        decay = problem.discount + nodes.total(chance.rate for chance in equation.chances)
-        own = gradient(envelope, TIME) - decay * envelope
-        is_free = (
-            apply("eq", equation.residual, equation.flow) if equation.obstacles else nodes.number(1)
-        )
-
-        outputs = [
-            equation.residual,
-            is_free,
-            own,
-            envelope,
-            equation.value,
-        ]
-        outputs += [chart.inputs, drift, noise.T, apply("sum", noise**2)]
-        if jumps := [chance for chance in equation.chances if not nodes.vanishes(chance.shift)]:
-            landed = [
-                substitute([chart.inputs, exited(problem)], {x: x + jump.shift}) for jump in jumps
-            ]
-            outputs += [
-                nodes.stack(j.rate * (1 - out) for j, (_, out) in zip(jumps, landed, strict=True))
-            ]
-            outputs += [nodes.stack(where(out, 0, z).T for z, out in landed)]
-        stays = [
-            c.rate for c in equation.chances if c.mode == problem.mode and nodes.vanishes(c.shift)
-        ]
-        outputs[2] = own + nodes.total(stays) * envelope
-        return equation.closed_loop(outputs, wide=True)
+    def _linearised(self, equation: Equation) -> Linearisation:
+        learner = self.learners[equation.problem.mode]
+        return Linearisation(equation, learner.chart, learner.network)
 
     def _count(self, learner: _Learner) -> int:
         most = max(LEAST_POINTS, MOST_POINTS * min(1, 12 / self.problem.x.size))
@@ -278,50 +233,21 @@ class Fast:
         return t, x, np.concatenate([at_exit[:exits], at_horizon[exits:]]).ravel()
 
     @torch.inference_mode()
-    def _improve(self, mode: Mode, system: Function, cloud: Cloud) -> float:
-        learner, tensor, pull = self.learners[mode], self.weights.tensor, self.equations[mode].pull
+    def _improve(self, mode: Mode, system: Linearisation, cloud: Cloud) -> float:
+        learner, tensor = self.learners[mode], self.weights.tensor
         count = self._count(learner)
         points = cloud.sample(self.problem, count, self.random)
         t, x, missed = self._edges(mode, cloud, int(EDGE_SHARE * count))
-        found = system(tensor(np.concatenate([t, points.t])), tensor(np.concatenate([x, points.x])))
-        residual, is_free, own, envelope, value = (column[:, 0, 0].clone() for column in found[:5])
-        z, drift, noise = found[5][..., 0], found[6][..., 0], found[7]
-        residual[: len(t)], is_free[: len(t)] = pull * tensor(missed), 0
-        own = torch.where(is_free != 0, own - self.inertia * envelope, -pull * envelope)
-        flow = is_free * envelope
-        drift = drift.nan_to_num() * flow[:, None]
-        strength = own.abs() + drift.abs().sum(1) + flow * found[8][:, 0, 0]
-        kept = (residual + strength + z.sum(1)).isfinite()
-        if not kept.any():
+        t, x = np.concatenate([t, points.t]), np.concatenate([x, points.x])
+        terms, scale = system.terms(tensor(t), tensor(x)), float(self.weights.tensors[self.scale])
+        if (rows := system.rows(terms, tensor(missed), self.inertia, scale)) is None:
             return math.inf
-        scale = float(self.weights.tensors[self.scale])
-        weight = (
-            _tempered(strength, kept, STRENGTH) * _tempered(residual.abs(), kept, OUTLIER) / scale
-        )
-        weight = weight * _tempered((value - value[kept].median()).abs(), kept, HEIGHT)
-        operator = Operator(
-            learner.network,
-            z[kept],
-            (weight * own)[kept],
-            (weight[:, None] * drift)[kept],
-            noise[kept].mul_((weight * flow)[kept].sqrt()[:, None, None]),
-        )
-        if len(found) > 9:
-            rates = (weight * flow)[:, None] * found[9][..., 0]
-            operator = replace(operator, rates=rates[kept], landings=found[10][kept])
-        residual = (weight * residual)[kept]
-        learner.flat = learner.optimiser.step(operator, learner.flat, residual)
+        learner.flat = learner.optimiser.step(rows.operator, learner.flat, rows.residual)
         self._store(learner)
-        return float(residual.square().mean().sqrt())
+        return float(rows.residual.square().mean().sqrt())
 
 
 def _typical(values: Array) -> float:
     """The mean size, without the largest tenth."""
     sizes = np.sort(np.abs(values[np.isfinite(values)]))
     return float(sizes[: len(sizes) * 9 // 10 + 1].mean()) if len(sizes) else 0.0
-
-
-def _tempered(sizes: Tensor, kept: Tensor, allowance: float) -> Tensor:
-    """Weights that stop rows of many times the median size from drowning the others."""
-    usual = allowance * sizes[kept].median()
-    return (1 + (sizes / usual) ** 2).rsqrt() if usual > 0 else torch.ones_like(sizes)

@@ -99,11 +99,8 @@ class Training:
             return replace(result, details=self._details())
         except KeyboardInterrupt:
             result = unjudged(self.problem, self.best or self._assess(), self.recipe.method)
-            notes, details = (
-                ("Training was interrupted.",),
-                {**self._details(), "interrupted": True},
-            )
-            return replace(result, notes=notes, details=details)
+            details = {**self._details(), "interrupted": True}
+            return replace(result, notes=("Training was interrupted.",), details=details)
 
     def train(self) -> None:
         is_fast = isinstance(self.recipe, Fast)
@@ -131,20 +128,13 @@ class Training:
         if name != "fast":
             require_applicable(problem, name)
         is_wanted = name == "paper" or (name == "fast" and problem.x.size <= MOST_PRIOR_STATES)
-        guide = (
-            request.warm
-            if request.warm and modes(problem).keys() <= request.warm.modes.keys()
-            else None
-        )
-        if (
-            guide is None
-            and request.options.get("prior", "ilqg" if is_wanted else "none") == "ilqg"
-        ):
+        prior, warm = request.options.get("prior", "ilqg" if is_wanted else "none"), request.warm
+        guide = warm if warm and modes(problem).keys() <= warm.modes.keys() else None
+        if guide is None and prior == "ilqg":
             guide = _ilqg_policy(problem, request)
         domain, cloud = _survey(problem, guide, request.device, self.random)
         if name == "fast":
             return Fast(problem, domain, cloud, guide, request.device, self.random), domain, cloud
-
         return Published(problem, name, cloud, guide, request.device, self.random), domain, cloud
 
     def _assess(self) -> Checkpoint:
