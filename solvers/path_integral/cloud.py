@@ -26,7 +26,7 @@ from dslc.solvers.simulation.symbols import STEP, is_finite
 SURVEY_PATHS, POOL = 512, 4096
 EXPLORERS = 4  # one path in so many
 EXPLORER_WEIGHT = 0.4  # in the regression, which squares it
-LIVES = 3  # of an explorer
+LIVES, ENDLESS_LIVES = 3, 24  # of an explorer
 LEASH = 5.0  # deviations by which a failed mode's paths may leave those of its parent
 JITTER = 0.35  # of the deviation of all that paths visit
 
@@ -104,7 +104,9 @@ def survey(walker: Walker, start: Array, random: np.random.Generator) -> Terrain
 
 
 def pooled(dynamics: Dynamics, cloud: Cloud, mesh: Array, random: np.random.Generator) -> Terrain:
-    times = random.choice(len(mesh) - 1, POOL, p=np.diff(mesh) / (mesh[-1] - mesh[0])) + 1
+    fading = max(float(dynamics.problem.discount), 0) * dynamics.problem.is_endless
+    shares = np.diff(mesh) * np.exp(-fading * (mesh[:-1] - mesh[0]))
+    times = random.choice(len(shares), POOL, p=shares / shares.sum()) + 1
     pool = cloud.states[times, :, random.integers(cloud.states.shape[-1], size=POOL)].T
     return Terrain(dynamics, pool, float(cloud.links.mean(1).prod()))
 
@@ -118,14 +120,17 @@ def grow(
     parents: Sequence[Cloud] = (),
 ) -> Cloud:
     """In a failed mode, a path follows one of the `parents` until its own time, or if it strays."""
-    steps, explorers = len(walker.mesh) - 1, -(-paths // EXPLORERS)
-    fresh = terrain.anywhere(min(explorers * (LIVES + 1), 4 * POOL), random)
+    steps, fresh = len(walker.mesh) - 1, terrain.anywhere(min(paths, 4 * POOL), random)
     first = terrain.near(np.repeat(start[:, None], paths, 1), random)
-    first[:, ::EXPLORERS] = fresh[:, random.integers(fresh.shape[1], size=explorers)]
+    # Without a horizon one fit serves at all times, so every path explores.
+    apart, lives = (1, ENDLESS_LIVES) if walker.dynamics.problem.is_endless else (EXPLORERS, LIVES)
+    explorers = -(-paths // apart)
+    drops = explorers * lives * np.diff(walker.mesh) / (walker.mesh[-1] - walker.mesh[0])
+    first[:, ::apart] = fresh[:, random.integers(fresh.shape[1], size=explorers)]
     failing = random.uniform(-0.3, 1.2, paths) * steps
 
     def renew(k: int, states: Array, link: Array) -> None:
-        dropped = EXPLORERS * random.integers(explorers, size=-(-explorers * LIVES // steps))
+        dropped = apart * random.integers(explorers, size=int(drops[k]) + 1)
         states[:, dropped] = fresh[:, random.integers(fresh.shape[1], size=len(dropped))]
         link[dropped] = 0
         for i, parent in enumerate(parents):

@@ -20,6 +20,7 @@ from dslc.solvers.simulation.exits import compared
 MOST_CURVED, MOST_RIDGES, MOST_CONTESTS = 8, 24, 2
 SOFTNESS = (0.1, 0.3, 1.0)  # of the spread between rivals
 MOST_EXAMINED = 64  # candidates of each kind
+SKEWED = 6.0  # times as long as the other tail
 SAME = 0.9995  # a correlation of ranks above which two coordinates say the same
 _PASSING = ("add", "sub", "neg", "mul", "div", "named", "transpose", "gather", "stack", "sum")
 
@@ -66,8 +67,13 @@ def find_coordinates(problem: Problem, sample: Array, end: float) -> Coordinates
     keys = judge.distinct([*races, *curved[:MOST_CURVED], *ridges])
     axes = list(_axes(problem))
     payoffs = [lumps[0], *(c for c in (*lumps[1:], flows[0]) if degree(c, x) > 1)]
+    tamed = judge.tamed([*keys, *axes])
+    payoffs += [scalar for scalar, warped in tamed.items() if warped is not scalar]
     return Coordinates(
-        tuple(keys), tuple(axes), tuple(dict.fromkeys(payoffs)), judge.matches(axes, keys)
+        tuple(tamed[key] for key in keys),
+        tuple(tamed[axis] for axis in axes),
+        tuple(dict.fromkeys(payoffs)),
+        judge.matches(axes, keys),
     )
 
 
@@ -144,6 +150,11 @@ def _softened(rivals: Node, spread: float) -> list[Node]:
     return [top + middle, soft - middle, middle - sharp]
 
 
+def _asinh(y: Node) -> Node:
+    root = apply("sqrt", 1 + y**2)
+    return nodes.where(apply("lt", y, 0), -apply("log", root - y), apply("log", root + y))
+
+
 class _Judge:
     def __init__(self, x: Node, sample: Array) -> None:
         self.x, self.point = x, {x: sample.T[..., None]}
@@ -168,6 +179,21 @@ class _Judge:
     def matches(self, scalars: list[Node], others: list[Node]) -> tuple[int | None, ...]:
         alike = np.abs(self._orders(scalars) @ self._orders(others).T) > SAME
         return tuple(int(row.argmax()) if row.any() else None for row in alike)
+
+    def tamed(self, scalars: list[Node]) -> dict[Node, Node]:
+        """Each scalar itself, or one that is like its logarithm where it has a long tail."""
+        values = np.nan_to_num(evaluate([nodes.stack(scalars)], self.point)[0][..., 0])
+        found = {}
+        for scalar, column in zip(scalars, values.T, strict=True):
+            lowest, low, middle, high, highest = np.quantile(column, [0.02, 0.25, 0.5, 0.75, 0.98])
+            short, long = sorted([middle - lowest, highest - middle])
+            found[scalar] = scalar
+            if long > SKEWED * short and high > low:
+                y = (scalar - nodes.param("middle", middle)) / nodes.param(
+                    "width", (high - low) / 4
+                )
+                found[scalar] = _asinh(y)
+        return found
 
     def spread(self, column: Node) -> float:
         values = np.nan_to_num(evaluate([column], self.point)[0][..., 0])

@@ -31,8 +31,8 @@ from dslc.solvers.simulation.step import FEW_STATES
 from dslc.solvers.simulation.verdict import Finding
 
 COLE_HOPF, FEYNMAN_KAC, BSDE = "Cole-Hopf", "Feynman-Kac", "regression BSDE"
-WORK = 40.0  # roughly core-seconds, for the fresh paths
-AIM = 0.75  # of the allowed error
+WORK = 55.0  # roughly core-seconds, for the fresh paths
+AIM = 0.9  # of the allowed error
 FEWEST_EFFECTIVE = 100
 
 

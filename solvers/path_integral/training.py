@@ -41,7 +41,7 @@ AS_GOOD = 1.3  # times the mean square that a richer basis leaves
 PATIENCE = 25.0  # real core-seconds
 WORK = 6.0  # roughly core-seconds
 MOST_DOUBLES = 2**26  # in the clouds of all modes
-FROZEN = 0.25  # the share of an endless run whose fits are used
+FROZEN = 0.25  # the share of an endless run whose fits are used, if its caution fades
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,8 @@ class Trainer:
             tables[mode] = found.table
         self.stiffness, self.pace = found.stiffness[-1], float(np.median(found.stiffness))
         self.spent += self._seconds(level)
-        frozen = mesh[0] + FROZEN * (mesh[-1] - mesh[0]) if problem.is_endless else math.inf
+        fades = problem.caution.value is None
+        frozen = mesh[0] + fades * FROZEN * (mesh[-1] - mesh[0]) if problem.is_endless else math.inf
         self.policy = Fits(basis, mesh, tables, _box(clouds)).policy(self.problems, frozen)
         feedback = self.policy.modes[problem.mode]
         assert feedback.value is not None

@@ -49,6 +49,13 @@ def test_risk_aversion_sells_early():
     assert solution.boundary(0) == pytest.approx([1.885], abs=0.15)
 
 
+def test_a_volatile_long_dated_call_is_never_exercised_early():
+    text = "horizon 4\ndiscount 0.05\nstate S = 1\nnoise W\ndS = 0.05*S dt + 0.7*S dW\n"
+    solution = solved(dslc.parse(text + "stop optimally reward max(S - 1, 0)"), 2e-2, **SMALL)
+    up, down = ((1 + math.erf((0.2 / 1.4 + side * 0.7) / math.sqrt(2))) / 2 for side in (1, -1))
+    assert abs(solution.start_value - (up - math.exp(-0.2) * down)) <= solution.error
+
+
 def test_the_adversary_breaks_the_actuator_only_far_from_the_target(sabotage):
     assert abs(sabotage.start_value - 0.270338) <= sabotage.error
     assert sabotage.stop(0, [0.3, 0.66]).tolist() == [False, True]
