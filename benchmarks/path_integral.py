@@ -7,13 +7,12 @@ ten times the paths, with Cole-Hopf in constant memory.
 """
 
 import functools
-import os
 import sys
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
-from simulation import best_seconds
+from timing import best_seconds, use_one_core
 
 import dslc
 
@@ -67,29 +66,31 @@ def one_pass(model: dslc.Model, paths: int) -> float:
 
 def put() -> None:
     ours = functools.partial(one_pass, dslc.load(MODELS / "american_put.oc"), PATHS)
-    value, seconds = ours(), best_seconds(ours, 20)
-    print(f"dslc      {1e3 * seconds:7.1f} ms  value {value:.4f}")
-    for name, peer, repeats in [("NumPy", numpy_put, 7), ("QuantLib", quantlib_put, 2)]:
-        value, theirs = peer(), best_seconds(peer, repeats)
-        print(f"{name:9} {1e3 * theirs:7.1f} ms  value {value:.4f}  {theirs / seconds:.1f}x")
+    runs = {"dslc": ours, "NumPy": numpy_put, "QuantLib": quantlib_put}
+    values, seconds = {name: run() for name, run in runs.items()}, best_seconds(runs)
+    for name, taken in seconds.items():
+        ratio = taken / seconds["dslc"]
+        print(f"{name:9} {1e3 * taken:7.1f} ms  value {values[name]:.4f}  {ratio:.1f}x")
+
+
+def peak_mebibytes(run) -> float:
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
 
 
 def scaling() -> None:
     for name in ("american_put", "double_well"):
-        model, figures = dslc.load(MODELS / f"{name}.oc"), []
-        for paths in (PATHS, 10 * PATHS):
-            run = functools.partial(one_pass, model, paths)
-            seconds = best_seconds(run, 3)
-            tracemalloc.start()
-            run()
-            figures.append((seconds, tracemalloc.get_traced_memory()[1] / 2**20))
-            tracemalloc.stop()
-        (short, small), (long, large) = figures
-        memory = f"{small:.0f} MiB to {large:.0f} MiB"
+        model = dslc.load(MODELS / f"{name}.oc")
+        runs = {f"{n:,}": functools.partial(one_pass, model, n) for n in (PATHS, 10 * PATHS)}
+        short, long = best_seconds(runs, 3).values()
+        memory = " to ".join(f"{peak_mebibytes(run):.0f} MiB" for run in runs.values())
         print(f"{name}: {short:.3f} s to {long:.3f} s, {long / short:.1f}x; {memory}")
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    use_one_core()
     for name in sys.argv[1:] or ("put", "scaling"):
         {"put": put, "scaling": scaling}[name]()
