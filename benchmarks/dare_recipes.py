@@ -60,7 +60,7 @@ def draw(curves, steps, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--figure", default="dare_recipes.png")
     given = parser.parse_args()
     use_one_core()

@@ -81,7 +81,7 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
         value + correction if math.isfinite(correction) else value,
         _upper_mean(size[own]) + _tail(ordered, cloud, value),
         _upper_mean(scouts) * (abs(value) / usual if usual > abs(value) else 1),
-        float(np.nan_to_num(touch[own].mean())),
+        float(np.nan_to_num(touch[own].sum() / (touch[own] > 0).sum())),
         is_covered,
         bool(np.quantile(lost[own], 0.9) > 0.3 * np.median(size[own])),
     )
