@@ -35,6 +35,7 @@ class Refinement:
         self.problem, self.request, self.deadline = problem, request, deadline
         self.sheets: list[Sheet] = []
         self.moves: list[float] = []  # of the value at the start, on each widening
+        self.rungs = 0  # how many grids judged the last widening
         self.limit: str | None = None  # what ended the refinement early
 
     def run(self, plan: Plan, rough: Sheet) -> None:
@@ -73,6 +74,8 @@ class Refinement:
         if plan.is_widest or not 0.002 * allowed < self.cutoff < allowed:
             return False
         rungs = len(self.sheets) - (1 if len(plan.axes) < 2 or len(self.sheets) < 4 else 2)
+        if rungs <= self.rungs:
+            return False
         wider = self._ladder(plan.widened(), rungs)[-1]
         move = abs(_at_start(wider) - _at_start(self.sheets[rungs - 1]))
         self.moves[-1] = max(
@@ -108,7 +111,7 @@ class Refinement:
                 for a, axis in enumerate(plan.axes)
             ]
             options += [replace(plan, splits=2 * plan.splits)] * bool(sheet.steps)
-            if self._work(options[0].halved().halved()) > 2 * SPARE_WORK[len(plan.axes)]:
+            if self._work(options[0].halved().halved()) > 6 * SPARE_WORK[len(plan.axes)]:
                 return
             tried = [self._solve(option, sheet) for option in options]
             moves = np.array([self._distance(sheet, other, sheet.lattice) for other in tried])
@@ -150,6 +153,7 @@ class Refinement:
                 plans = [replace(s.plan, monotone=True) for s in (self.sheets[0], wider[0])]
                 move = float(np.ptp([_at_start(self._ladder(plan, 2)[-1]) for plan in plans]))
             self.moves.append(move)
+            self.rungs = len(wider)
             is_small = move <= 0.1 * self._allowed(wider[-1])
             if is_small and (len(self.moves) > 2 or self._is_calm(wider[-1])):
                 return
