@@ -27,7 +27,7 @@ from dslc.solvers.dare.published import Published, require_applicable
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Feedback, Policy
 
-TRAINING_SECONDS, SIMULATION_WORK = 30.0, 10.0
+TRAINING_SECONDS, SIMULATION_WORK = 30.0, 24.0
 HISTORY_POINTS = 300
 FIRST_REVIEW, LONGEST_ROUND = 7, 30  # in steps of the `fast` recipe
 MOST_RESCALINGS = 4
@@ -79,7 +79,7 @@ class Training:
         self.random = np.random.default_rng(request.seed)
         budgets = [b for b in (request.options.get("budget"), request.budget) if b is not None]
         self.budget: float = min(budgets, default=TRAINING_SECONDS)
-        self.work = min(SIMULATION_WORK, self.budget / 3)
+        self.work = min(SIMULATION_WORK, 0.8 * self.budget)
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
         self.merits: list[float] = []  # since the network last changed
