@@ -145,7 +145,8 @@ class _DeviceMemory:
         self.homes: dict[int, tuple[Any, int]] = {}  # a flat tensor, and its address on the host
         order = sorted((byte_bounds(array), i) for i, array in enumerate(arrays) if array.size)
         while order:
-            (low, high), members = order[0][0], []
+            low, high = order[0][0]
+            members: list[int] = []
             while order and order[0][0][0] < high:
                 (_, end), i = order.pop(0)
                 high, members = max(high, end), [*members, i]

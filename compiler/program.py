@@ -96,7 +96,8 @@ class Program:
         patterns, count = self.fixed | self.timed, 0.0
         for node in nodes.walk(self.outputs, self.is_hoisted):
             if node.op == "matmul" and not self.is_hoisted(node):
-                known = [patterns.get(arg, arg.value) for arg in node.args if self.is_hoisted(arg)]
+                hoisted = filter(self.is_hoisted, node.args)
+                known = [patterns[arg] if arg in patterns else arg.array for arg in hoisted]
                 filled = min((np.count_nonzero(a) / np.size(a) for a in known), default=0)
                 count += filled * node.size * node.args[0].shape[1]
         return count

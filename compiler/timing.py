@@ -74,7 +74,7 @@ def _around_centres(timed: list[Node], scan: Array) -> Array:
         if len(scan) == SCAN_POINTS
         else np.maximum(centres, scan[1] * 1e6)
     )
-    return centres[:, None] + length[:, None] * _CLOSING
+    return np.asarray(centres[:, None] + length[:, None] * _CLOSING)
 
 
 def _pulses(timed: list[Node], around: Array) -> Array:

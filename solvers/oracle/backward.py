@@ -38,7 +38,7 @@ class Stuck(Exception):
 
     def __init__(self, time: float) -> None:
         super().__init__(
-            f"Its equations cannot be integrated past t = {time:.6g}; the data may be singular there."
+            f"The oracle cannot integrate past t = {time:.6g}; the data may be singular there."
         )
 
 
