@@ -23,6 +23,7 @@ _REFUSED = {
     *(Feature.CONTROLLED_NOISE, Feature.CONTROLLED_RATES, Feature.FREE_HORIZON),
     *(Feature.STATE_CONSTRAINT, Feature.CONTROL_CONSTRAINT, Feature.TERMINAL_CONSTRAINT),
 }
+_CHOICES = {Feature.OPTIMAL_STOP, Feature.ADVERSARIAL_STOP, Feature.ADVERSARIAL_FAILURE}
 _ENDINGS = {Feature.DISCOUNT, Feature.EXIT, Feature.HAZARD_STOP}
 
 
@@ -39,6 +40,8 @@ def _refusal(problem: Problem) -> str | None:
         return f"its failures combine in more than {MOST_MODES} ways"
     if problem.is_endless and _ENDINGS.isdisjoint(features(problem)):
         return "an infinite horizon needs a discount, an exit or a hazard"
+    if problem.is_endless and not _CHOICES.isdisjoint(features(problem)):
+        return "it cannot choose a time to stop over an infinite horizon"
     if problem.is_endless and varies_in_time(problem):
         return "with an infinite horizon the model must not depend on time"
     return None

@@ -32,6 +32,7 @@ from dslc.solvers.simulation.verdict import Finding
 
 COLE_HOPF, FEYNMAN_KAC, BSDE = "Cole-Hopf", "Feynman-Kac", "regression BSDE"
 WORK = 55.0  # roughly core-seconds, for the fresh paths
+ASTRAY = 0.25  # of the size of the cost
 AIM = 0.9  # of the allowed error
 FEWEST_EFFECTIVE = 100
 
@@ -86,7 +87,9 @@ def _steered_by_drift(problem: Problem) -> Problem:
 
 def _least_steps(problem: Problem) -> int:
     """Where the hedge is of first order, its variance falls with the step, which costs nothing."""
-    return 512 if problem.x.size > FEW_STATES and not rates(problem) else 128
+    if problem.x.size <= FEW_STATES or rates(problem):
+        return 128
+    return 1536 if any(stop.dates is None for stop in problem.stops) else 512
 
 
 def failure(method: str, reason: str) -> Result:
@@ -133,7 +136,7 @@ def _by_fixed_steps(result: Result, problem: Problem, policy: Policy, request: R
 
 
 def _with_value(result: Result, found: Finding, notes: list[str]) -> Result:
-    verdict = found.verdict
+    verdict, fitted = found.verdict, result.value or 0.0
     sample = _sample(found.paths, found.course.steps, found.score.caution * verdict.stderr)
     result = replace(
         result,
@@ -145,6 +148,10 @@ def _with_value(result: Result, found: Finding, notes: list[str]) -> Result:
     )
     if (effective := sample["effective_sample_size"]) < min(FEWEST_EFFECTIVE, found.paths / 2):
         reason = f"Only {effective} of {found.paths:,} paths carry the weight."
+        return replace(result, status="failed", notes=(reason, *notes))
+    scale = abs(verdict.value) + math.sqrt(found.tally.gauges["paid"].variance[0])
+    if result.status == "local" and abs(fitted - verdict.value) > ASTRAY * scale + verdict.error:
+        reason = "The regression did not settle: its strategies do not cost what it foresaw."
         return replace(result, status="failed", notes=(reason, *notes))
     return result
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dslc
+from dslc.dsl import nodes
 from dslc.dsl.errors import ModelError
 
 SMALL = {"paths": 4096, "steps": 64}
@@ -109,11 +110,26 @@ def test_the_fault_tolerant_drone_beats_the_nominal_one_when_the_thruster_fails(
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("cartpole", "nothing in the model is random"), ("merton", "cannot honour")],
+    [
+        ("cartpole", "nothing in the model is random"),
+        ("merton", "cannot honour"),
+        ("perpetual_put", "infinite horizon"),
+    ],
 )
 def test_what_it_cannot_honour_is_refused(name, reason):
     with pytest.raises(ModelError, match=reason):
         solved(name, 1e-3)
+
+
+def test_strategies_that_do_not_cost_what_the_fit_foresaw_fail(monkeypatch):
+    from dslc.solvers.path_integral import strategy
+
+    monkeypatch.setattr(
+        strategy, "table_row", lambda mesh, time, table: nodes.param("fit", table[-1])
+    )
+    solution = solved("actuator_hazard", 1e-2, paths=2048, steps=16)
+    assert solution.status == "failed"
+    assert "did not settle" in solution.notes[0]
 
 
 def test_more_paths_than_memory_holds_are_refused():
