@@ -7,7 +7,7 @@ chart, smoothing, network  what its value is made of
 linearisation, marquardt   its rows of least squares, and their solution
 published                  the paper's recipe and its two baselines
 training                   the one loop
-evidence, outcome          the error bar, the status and the policy
+evidence, costing, outcome the error bar, the status and the policy
 """
 
 from __future__ import annotations

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
 from dslc.solvers.dare.domain import times_at
 from dslc.solvers.dare.equation import Equation, Equations, at_start
@@ -51,10 +52,7 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
     """From the residual at `visits` times on each path."""
     ordered = list(equations.values())
     problem, count = ordered[-1].problem, len(cloud.astray)
-    t, worth = times_at(
-        problem, (np.arange(visits) + random.random((count, visits))).ravel() / visits
-    )
-    points = cloud.at(t, np.repeat(np.arange(count), visits))
+    points, worth = _visits(problem, cloud, visits, random)
     signed, size, gap = _by_mode(ordered, points, _gaps, 3)
     (lost,) = _by_mode(ordered, points, lambda e, p: _improvement(e, p, random), 1)
 
@@ -85,6 +83,23 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
         is_covered,
         bool(np.quantile(lost[own], 0.9) > 0.3 * np.median(size[own])),
     )
+
+
+def integrals(equations: Equations, cloud: Cloud, visits: int, random: Generator) -> Array:
+    """For each path, the integral of the residual, plus what V misses at its end."""
+    ordered = list(equations.values())
+    points, worth = _visits(ordered[-1].problem, cloud, visits, random)
+    flow = _by_mode(ordered, points, _gaps, 3)[0] * worth
+    total: Array = flow.reshape(-1, visits).mean(1) + _missed_at_ends(ordered, cloud)
+    return total
+
+
+def _visits(problem: Problem, cloud: Cloud, visits: int, random: Generator) -> tuple[Points, Array]:
+    """Stratified times on each path, and the discounted time that each stands for."""
+    count = len(cloud.astray)
+    shares = (np.arange(visits) + random.random((count, visits))).ravel() / visits
+    t, worth = times_at(problem, shares)
+    return cloud.at(t, np.repeat(np.arange(count), visits)), worth
 
 
 def _touches(equations: list[Equation], cloud: Cloud, visits: Points, gap: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient
 from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.nodes import TIME, Node, apply
+from dslc.solvers.dare.costing import Cost
 from dslc.solvers.dare.equation import Equations, with_exits
 from dslc.solvers.dare.evidence import Evidence
 from dslc.solvers.dare.paths import Cloud
@@ -70,8 +71,16 @@ def unjudged(problem: Problem, best: Checkpoint, method: str) -> Result:
     )
 
 
-def judged(problem: Problem, result: Result, request: Request, work: float) -> Result:
-    """Converged if the residual bounds the error. Otherwise the policy's cost is simulated."""
+def judged(
+    problem: Problem,
+    result: Result,
+    request: Request,
+    work: float,
+    quickly: Callable[[float], Cost | None],
+) -> Result:
+    """Converged if the residual bounds the error. Otherwise the policy's cost is found:
+    `quickly`, to a tolerance, or else by the simulator.
+    """
     if result.value is None or result.control is None:
         return replace(result, notes=("Training found no finite value and control at the start.",))
     allowed = request.allowed(result.value)
@@ -84,7 +93,10 @@ def judged(problem: Problem, result: Result, request: Request, work: float) -> R
         doubt += f" where the tolerance is {allowed:.2g}."
     if not work or any(game in features(problem) for game in _GAMES):
         return replace(result, notes=(doubt,))  # a game's simulated cost bounds nothing
-    return _by_simulation(problem, replace(result, notes=(doubt,)), request, work)
+    result = replace(result, notes=(doubt,))
+    if result.error is not None and (cost := quickly(0.95 * allowed)):
+        return _as_its_cost(problem, result, cost)
+    return _by_simulation(problem, result, request, work)
 
 
 def _by_simulation(problem: Problem, result: Result, request: Request, work: float) -> Result:
@@ -109,6 +121,10 @@ def _by_simulation(problem: Problem, result: Result, request: Request, work: flo
         if result.error is not None and result.error <= found.error:
             return replace(result, notes=(*result.notes, cost))
         return replace(result, value=found.value, error=found.error, notes=(*result.notes, cost))
+    return _as_its_cost(problem, result, Cost(found.value, found.error))
+
+
+def _as_its_cost(problem: Problem, result: Result, found: Cost) -> Result:
     has_choices = problem.u.size or Feature.OPTIMAL_STOP in features(problem)
     notes = (*result.notes, "The value and its error bar are those of the policy, by simulation.")
     status = "local" if has_choices else "converged"

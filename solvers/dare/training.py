@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.solvers.dare.controls import idle
+from dslc.solvers.dare.costing import policy_cost
 from dslc.solvers.dare.domain import Domain, growth_rate, unexplored
 from dslc.solvers.dare.equation import Equation, Equations, Weights, length
 from dslc.solvers.dare.evidence import weigh
@@ -27,7 +29,7 @@ from dslc.solvers.dare.published import Published, require_applicable
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Feedback, Policy
 
-TRAINING_SECONDS, SIMULATION_WORK = 30.0, 24.0
+TRAINING_SECONDS, SIMULATION_WORK = 30.0, 5.0
 HISTORY_POINTS = 300
 FIRST_REVIEW, LONGEST_ROUND = 7, 30  # in steps of the `fast` recipe
 MOST_RESCALINGS = 4
@@ -79,7 +81,7 @@ class Training:
         self.random = np.random.default_rng(request.seed)
         budgets = [b for b in (request.options.get("budget"), request.budget) if b is not None]
         self.budget: float = min(budgets, default=TRAINING_SECONDS)
-        self.work = min(SIMULATION_WORK, 0.8 * self.budget)
+        self.work = min(SIMULATION_WORK, self.budget / 3)
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
         self.merits: list[float] = []  # since the network last changed
@@ -94,8 +96,12 @@ class Training:
     def run(self) -> Result:
         try:
             self.train()
-            result = unjudged(self.problem, self._final(), self.recipe.method)
-            result = judged(self.problem, result, self.request, self.work)
+            final = self._final()
+            result = unjudged(self.problem, final, self.recipe.method)
+            quickly = partial(
+                policy_cost, final.equations, self.domain, seconds=3 * self.work, random=self.random
+            )
+            result = judged(self.problem, result, self.request, self.work, quickly)
             return replace(result, details=self._details())
         except KeyboardInterrupt:
             result = unjudged(self.problem, self.best or self._assess(), self.recipe.method)

@@ -93,3 +93,10 @@ def test_refusals(line, reason):
     model = dslc.parse(f"horizon 1\nstate x = 1\nnoise W\ndx = dW\nterminal cost x^2\n{line}")
     with pytest.raises(dslc.ModelError, match=reason):
         solved(model)
+
+
+def test_a_policy_that_is_not_shown_optimal_is_local_at_its_own_cost():
+    model = example("double_well")
+    solution = solved(model, tol=4e-3, check=True, callback=lambda now: now.step == 15)
+    assert solution.status == "local"
+    assert -solution.error <= solution.start_value - claimed(model) <= 0.01
