@@ -62,4 +62,5 @@ SOLVER = Solver(
     },
     refusal=_refusal,
     run=_run,
+    uses_devices=True,
 )

@@ -63,7 +63,7 @@ def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
         return _by_fixed_steps(result, sampled, policy, request)
     work = WORK if request.budget is None else request.budget - (time.perf_counter() - began)
     goal = Goal(None, max(min(work, WORK), 0.2), request.seed, request.progress, True, paths)
-    goal = replace(goal, least_steps=_least_steps(problem))
+    goal = replace(goal, least_steps=_least_steps(problem), device=request.device)
     found = _on_fresh_paths(sampled, policy, goal, request.allowed, trained.value)
     if found.fault:
         return failure(method, found.fault)
@@ -126,7 +126,7 @@ def unchecked(trained: Trained, method: str) -> Result:
 
 
 def _by_fixed_steps(result: Result, problem: Problem, policy: Policy, request: Request) -> Result:
-    found = simulate(problem, policy, seed=request.seed, **request.options)
+    found = simulate(problem, policy, seed=request.seed, device=request.device, **request.options)
     if found.fault:
         return failure(result.method, found.fault)
     spread = float(problem.risk) * (found.certainty_error or 0) / CONFIDENCE

@@ -151,3 +151,14 @@ def test_models_and_solutions_pass_between_processes():
     loaded = pickle.loads(pickle.dumps(example("execution", gamma=0.02)))
     solution = pickle.loads(pickle.dumps(dslc.solve(loaded, check=False)))
     assert solution.value() == dslc.solve(example("execution", gamma=0.02), check=False).value()
+
+
+def test_a_torch_device_gives_the_same_path_integral_as_native_code():
+    options = {"paths": 512, "steps": 8, "check": False}
+    native, on_torch = (
+        dslc.solve(example("double_well"), "path-integral", device=device, **options).value()
+        for device in ("cpu", "cpu:0")
+    )
+    assert on_torch == pytest.approx(native, rel=1e-9)
+    with pytest.raises(dslc.ModelError, match="cpu only"):
+        dslc.solve(example("lqg"), "ilqg", device="cpu:0")
