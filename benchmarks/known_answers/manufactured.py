@@ -238,7 +238,8 @@ def coupled(rng) -> Case:
             f" + L/sqrt(clock)*(({shake}) dB[{i + 1}]{noise}){design.kicks[i]}",
         ]
     lines += [*design.lines, f"running cost C/clock*({design.running} + ({design.state_cost()}))"]
-    lines += [f"terminal cost C*({design.V})"] * (design.horizon != sp.oo)
+    if design.horizon != sp.oo:
+        lines.append(f"terminal cost C*({design.V.subs(s, design.horizon)})")
     features.add(f"{size} states")
     return Case("\n".join(lines), C * design.start_value(), tuple(sorted(features)))
 
@@ -263,7 +264,7 @@ def separable(rng) -> Case:
         "let y = inv(M)*x/L",
         f"let b(y1, u1) = {design.drift[0] + push}",
         f"let f(y1, u1) = {design.running} + ({design.state_cost()})",
-        f"let V(y1) = {design.V}",
+        f"let V(y1) = {design.V.subs(s, design.horizon)}",
         f"dx = L*M*([b(y[i], u[i]) for i in 1..n]/clock dt + {design.noise[0]}/sqrt(clock) dW)",
         "running cost C/clock*sum(f(y[i], u[i]) for i in 1..n)",
         "terminal cost C*sum(V(y[i]) for i in 1..n)",

@@ -78,7 +78,7 @@ def test_files_of_released_formats_still_open(path):
     solution = dslc.load_solution(path)
     assert solution.value(0, solution.problem.start) == pytest.approx(solution.value(), rel=2e-3)
     found = dslc.simulate(solution, tol=5e-3)
-    assert found.mean == pytest.approx(solution.value(), rel=1e-2)
+    assert (found.certainty_equivalent or found.mean) == pytest.approx(solution.value(), rel=1e-2)
 
 
 def test_a_damaged_foreign_or_newer_file_gets_a_clear_error(reaching, tmp_path):
