@@ -5,6 +5,7 @@ kernels, sweep, box        native code: forwards, derivatives, and backwards
 discrete, descent          one discrete problem, and Newton's method on it
 continuation, starts       what gets it past kinks, overflows and saddles
 realtime                   the discrete problem that `steps` fixes
+barrier                    what gets it past controls that saturate on an unstable path
 refinement, continuous     the continuous-time problem, its error bar and its status
 """
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from dslc.compiler.problem import Problem
 from dslc.solvers.ilqg import mesh
+from dslc.solvers.ilqg.barrier import limit_inside
+from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.feedback import policy_of, sharpened, start_control, start_place
 from dslc.solvers.ilqg.refinement import Limit, Refiner
 from dslc.solvers.ilqg.structure import is_convex_in_a_box, is_linear_quadratic
@@ -24,13 +26,28 @@ _SIMULATED = "The value is the simulated cost of iLQG's policy, which need not b
 def solve_continuous(problem: Problem, request: Request) -> Result:
     refiner = Refiner(problem, request)
     is_approximate = refiner.plant.is_noisy and not is_linear_quadratic(problem)
-    limit = refiner.limit(refiner.first(), _APPROXIMATE_HALVINGS if is_approximate else np.inf)
+    limit = _limit(refiner, _APPROXIMATE_HALVINGS if is_approximate else np.inf)
     result = _from_limit(problem, limit)
     if "steps" in request.options:
         result = _on_fixed_steps(result, refiner, request.options["steps"])
     if is_approximate or "steps" in request.options:
         result = _simulated(problem, request, result, is_approximate)
     return result
+
+
+def _limit(refiner: Refiner, most_halvings: float) -> Limit:
+    """With a barrier's help where the iteration crawls."""
+    try:
+        limit = refiner.limit(refiner.first(), most_halvings)
+    except Unsolved as failure:
+        if failure.ending == "unbounded" or (inside := limit_inside(refiner)) is None:
+            raise
+        return inside
+    if limit.fine.descent.ending == "exhausted" and (inside := limit_inside(refiner)):
+        is_sound = inside.error <= refiner.request.allowed(inside.value)
+        if is_sound and inside.value - inside.error <= limit.value + limit.error:
+            return inside
+    return limit
 
 
 def _from_limit(problem: Problem, limit: Limit) -> Result:

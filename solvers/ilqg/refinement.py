@@ -65,6 +65,7 @@ class Refiner:
         numbers = (self.plant.x.size + self.plant.v.size + 4) ** 2
         self.most_steps = max(min(_MOST_STEPS, _MOST_NUMBERS // numbers), 16 * _FIRST_STEPS)
         self.iterations = 0
+        self.unfinished: Level | None = None  # the cheapest that ran out of iterations
 
     def first(self) -> Level:
         """On the coarsest mesh that works and is stable along its path, graded to the solution."""
@@ -105,6 +106,9 @@ class Refiner:
     def _minimise(self, discrete: Discrete, goal: Goal, bias: float, widest: float) -> Descent:
         found = minimise(discrete, goal, bias, widest)
         self.iterations += found.iterations
+        best = self.unfinished
+        if found.ending == "exhausted" and (best is None or found.cost < best.descent.cost):
+            self.unfinished = level_of(discrete, found)
         return found
 
     def _held(self, times: Array) -> Discrete:

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -144,7 +145,9 @@ def _pushed(discrete: Discrete, plan: Plan, push: Array, found: Descent) -> bool
     """Makes a trial with a push that lowers the cost or, failing that, at most doubles it."""
     plans = [replace(plan, controls=plan.controls + size * push) for size in (0, *_MAGNITUDES)]
     costs = np.array([discrete.trial_cost if _is_finite(discrete, p) else np.inf for p in plans])
-    rises = costs - costs[0]
+    # Small pushes may have no cost, where the integrator oversteps the edge of a root's domain.
+    kept = np.r_[True, np.maximum.accumulate(costs[1:] < np.inf)]
+    plans, rises = list(compress(plans, kept)), costs[kept] - costs[0]
     modest = rises[: np.argmax(np.r_[~(rises <= found.size), True])]
     if len(modest) < 2:
         return False

@@ -217,6 +217,24 @@ def test_a_noisy_nonlinear_model_reports_what_its_policy_costs():
     assert abs(solution.start_value - simulated["mean"]) < solution.error + 4 * simulated["stderr"]
 
 
+def test_a_saturated_control_on_an_unstable_path_converges_and_keeps_its_feedback():
+    text = (
+        "horizon 10; state x = 0, v = 1; control u in [-1, 1]; dx/dt = v;"
+        "dv/dt = 5*(1 - x^2)*v - x + u; running cost x^2 + v^2 + u^2"
+    )
+    solution = dslc.solve(parsed(text), "ilqg")
+    assert solution.status == "local" and solution.checks[0].error < solution.error
+    assert abs(solution.start_value - 22.08725) <= solution.error  # by IPOPT on 2,000 steps
+
+
+def test_empty_tanks_are_filled_although_a_trickle_has_no_value_on_the_mesh():
+    solution = solved(
+        "horizon 20; state a = 0, b = 0; control u in [0, 2]; da/dt = u - sqrt(a);"
+        "db/dt = sqrt(a) - sqrt(b); running cost (b - 1)^2 + 0.01*u^2"
+    )
+    assert solution.start_value < 1.1  # staying empty costs 20
+
+
 def test_a_fault_along_paths_is_named():
     solution = dslc.solve(ROOT / "tests" / "bad_models" / "log_of_negative_state.oc", "ilqg")
     assert (solution.status, solution.start_value) == ("failed", None)
