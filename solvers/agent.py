@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dslc.compiler.problem import Problem
-from dslc.compiler.timing import varies_in_time
+from dslc.compiler.timing import breakpoints, varies_in_time
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
@@ -27,7 +27,7 @@ class Agent:
     """Plans afresh at every `step`, starting from its last plan. It serves one thread at a time.
 
     Each plan runs to the model's horizon, as the optimal policy does. From that time on, or always
-    if `lookahead` is given, it covers a window that moves with t, with the terminal term at its end.
+    if `lookahead` is given, it covers a window that moves with t and ends with the terminal term.
     `solver` is ilqg or mppi, and other keywords are its options.
     """
 
@@ -56,7 +56,7 @@ class Agent:
         choice.require_device(method, choice.checked_device(device))
         stated = model.solver.options if model.solver and model.solver.name == solver else {}
         options = choice.checked_options(solver, method.options, {**stated, **options})
-        self._planner = _planner(solver, problem, options, seed, device)
+        self._planner = _planner(solver, problem, options, breakpoints(written), seed, device)
 
     def step(self, t: float, x: ArrayLike) -> Array:
         """The controls to apply now, in declaration order.
@@ -79,10 +79,10 @@ class Agent:
 def _planned_problem(model: Model, lookahead: float) -> tuple[Problem, Any]:
     """With the window as its horizon; reduced, unless that has fixed the horizon in its terms."""
     reduction = prepare(model)
+    problem = reduction.problem
     if reduction.dropped and (float(model.discount) or varies_in_time(reduction.written)):
-        problem, kept = reduction.written, np.arange(reduction.written.x.size)
-    else:
-        problem, kept = reduction.problem, reduction.kept
+        problem = reduction.written
+    kept = slice(None) if problem.x.size == reduction.written.x.size else reduction.kept
     if lookahead == problem.end:
         return problem, kept
     return problem.remember(
@@ -91,12 +91,12 @@ def _planned_problem(model: Model, lookahead: float) -> tuple[Problem, Any]:
 
 
 def _planner(
-    solver: str, problem: Problem, options: dict[str, Any], seed: int, device: str
+    solver: str, problem: Problem, options: dict[str, Any], marks: Array, seed: int, device: str
 ) -> Replanner:
     if solver == "mppi":
         from dslc.solvers.mppi.planner import Planner
 
-        return Planner(problem, options, seed, device)
+        return Planner(problem, options, marks, seed, device)
     from dslc.solvers.ilqg.receding import RecedingPlanner
 
-    return RecedingPlanner(problem, options)
+    return RecedingPlanner(problem, options, marks)

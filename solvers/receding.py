@@ -4,11 +4,25 @@ from __future__ import annotations
 
 from typing import Protocol
 
+import numpy as np
+
 from dslc.dsl.arrays import Array
 
 
 class NoPlan(Exception):
     """No plan from this state has a finite cost. The next call starts afresh."""
+
+
+def landed(times: Array, marks: Array) -> Array:
+    """The mesh, with its nearest times moved onto the marks inside it, unless they crowd it."""
+    inside = marks[(marks > times[0]) & (marks < times[-1])]
+    if not 0 < 2 * len(inside) < len(times) - 1:
+        return times
+    rank, moved = np.arange(len(inside)), times.copy()
+    nearest = np.interp(inside, times, np.arange(len(times))).round().astype(int)
+    places = np.clip(np.maximum.accumulate(nearest - rank), 1, len(times) - 1 - len(inside))
+    moved[places + rank] = inside
+    return np.sort(moved)
 
 
 class Replanner(Protocol):

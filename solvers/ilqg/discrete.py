@@ -105,17 +105,23 @@ class Discrete:
         self._ending[:] = times[-1], self.factors[-1]
         self._tally[Tally.CAUTION] = float(problem.risk) * np.exp(-rate * times[0])
 
-    def slide(self, problem: Problem, first: float, last: float, steps: Indices | None) -> None:
-        """Moves an even mesh to these times, each step taking over from the one in `steps`."""
-        old, length = self.times, last - first
-        if abs(length - (old[-1] - old[0])) > 1e-12 * length or self._tally[Tally.CAUTION]:
-            self.retime(problem, np.linspace(first, last, self.steps + 1))
-        else:
-            self._schedule[:, : Step.END + 1] += first - old[0]
-            self.times, self._ending[0] = old + (first - old[0]), last
-        if steps is not None:
-            for array in (self._points, self._gains):
-                array[:] = array.take(steps, axis=0)
+    def delay(self, lapse: float) -> None:
+        """Moves the whole mesh later. Risk aversion must not be fading with a discount."""
+        self._schedule[:, : Step.END + 1] += lapse
+        self._ending[0] += lapse
+        self.times = self.times + lapse
+
+    def drop(self, count: int) -> None:
+        """Moves the plan and the gains this many steps earlier; the last steps keep their own."""
+        if count:
+            self._points[:-count] = self._points[count:]
+            self._gains[:-count] = self._gains[count:]
+
+    def take_over(self, steps: Indices, states: Array) -> None:
+        """Each step takes the control and the gains of the one in `steps`, about its new state."""
+        self.controls[:] = self.controls.take(steps, axis=0)
+        self._gains[:] = self._gains.take(steps, axis=0)
+        self._points[:, 0, 1 : 1 + states.shape[1]] = states
 
     def restart(self, state: Array) -> None:
         """Later trials set out from this state, under the nominal feedback."""

@@ -23,37 +23,66 @@ from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME
 from dslc.solvers.mppi.rollouts import Rollouts
-from dslc.solvers.receding import NoPlan
+from dslc.solvers.receding import NoPlan, landed
 
-PATHS, STEPS = 4096, 50
+PATHS, STEPS, MOST_STEPS = 4096, 50, 400
 ELITE = 0.02
 MEMORY = 0.12  # of the window: how long a smooth perturbation lasts
 NARROWEST = 1 / 20  # of the widest spread
 FIRST_ROUNDS = 100  # on the first call, when there is no earlier plan
+_SIZES = 10.0 ** np.arange(8, -8.1, -0.5)
+
+
+def _stable_steps(problem: Problem, window: float) -> int:
+    """Enough for the fastest mode at the start."""
+    slope = problem.remember("mppi slope", lambda: jacobian(problem.drift, problem.x))
+    control = np.clip(0.0, *start_bounds(problem))
+    (slopes,) = evaluate([slope], point(problem, problem.start_time, problem.start, control))
+    rates = np.abs(np.linalg.eigvals(np.nan_to_num(slopes, posinf=0, neginf=0)))
+    return int(np.clip(window * rates.max(initial=0.0), STEPS, MOST_STEPS))
 
 
 class Planner:
     def __init__(
-        self, problem: Problem, options: Mapping[str, Any], seed: int, device: str
+        self, problem: Problem, options: Mapping[str, Any], marks: Array, seed: int, device: str
     ) -> None:
-        steps, paths = options.get("steps", STEPS), options.get("paths", PATHS)
-        self.rollouts = Rollouts(problem, paths, steps, options.get("integrator", "rk4"), device)
-        self.problem, self.options, self.seed, self.rounds = problem, options, seed, 0
-        self.plan, self.least = self.rollouts.plan, math.inf
-        # Steps start at anchor + k length, so that moving on never resamples the plan.
+        """`marks` are the times at which the data jump."""
+        self.problem, self.options, self.marks = problem, options, marks
+        self.seed, self.device, self.rounds = seed, device, 0
+        self.least, self.effective_samples = math.inf, 0.0
+        # Steps start at anchor + k length, so that moving on seldom resamples the plan.
         self.anchor, self.length, self.is_warm = 0.0, 0.0, False
-        self._counts = np.arange(steps + 1.0)
-        self.effective_samples = 0.0
+        self._allocate(options.get("steps", STEPS))
+
+    def _allocate(self, steps: int) -> None:
+        paths, integrator = self.options.get("paths", PATHS), self.options.get("integrator", "rk4")
+        self.rollouts = Rollouts(self.problem, paths, steps, integrator, self.device)
+        self.plan, self._counts = self.rollouts.plan, np.arange(steps + 1.0)
 
     def begin(self, time: float, end: float, state: Array) -> None:
-        """From the model's guess."""
-        rollouts, problem = self.rollouts, self.problem.starting(time, state)
-        self.anchor, self.length = time, (end - time) / len(self.plan)
-        self._move(time, end, state)
-        lower, upper = start_bounds(problem)
-        inputs = {TIME: rollouts.times[:-1, None, None], problem.x: state[:, None]}
+        """Makes the first round from the model's guess, on more steps if all its paths overflow."""
+        problem = self.problem.starting(time, state)
+        steps = self.options.get("steps") or _stable_steps(problem, end - time)
+        while True:
+            if steps != len(self.plan):
+                self._allocate(steps)
+            self.anchor, self.length = time, (end - time) / steps
+            self._move(time, end, state)
+            self._guess(problem)
+            try:
+                return self.improve()
+            except NoPlan:
+                if "steps" in self.options or steps == MOST_STEPS:
+                    raise
+                steps = min(4 * steps, MOST_STEPS)
+
+    def _guess(self, problem: Problem) -> None:
+        """Sets the plan and the spreads."""
+        rollouts, (lower, upper) = self.rollouts, start_bounds(problem)
+        inputs = {TIME: rollouts.times[:-1, None, None], problem.x: problem.start[:, None]}
         guess = 0.0 if problem.guess is None else evaluate([problem.guess], inputs)[0][..., 0]
         self.plan[:] = np.clip(np.nan_to_num(guess), lower, upper)
+        self._move_inside(problem, lower, upper)
         if "spread" in self.options:
             rollouts.spreads[:] = self.options["spread"]
             return
@@ -64,11 +93,29 @@ class Planner:
             widest = self._best_spread(problem, widest)
         rollouts.spreads[:] = np.outer(NARROWEST ** (blocks // 2 / max(blocks[-1] // 2, 1)), widest)
 
+    def _move_inside(self, problem: Problem, lower: Array, upper: Array) -> None:
+        """Where the guess has no cost, as for log(c), takes the best steady push away from it."""
+        inputs = point(problem, problem.start_time, problem.start, self.plan[0])
+        if np.isfinite(evaluate([problem.running], inputs)[0]).all():
+            return
+        guess, self.rollouts.spreads[:] = self.plan.copy(), 0.0
+
+        def score(push: float) -> float:
+            inset = np.minimum(abs(push), (upper - lower) / 2)
+            self.plan[:] = np.clip(guess + push, lower + inset, upper - inset)
+            return self._least_cost()
+
+        score(min([0.0, *_SIZES, *-_SIZES], key=score))
+
+    def _least_cost(self) -> float:
+        costs = self.rollouts.run(self.seed, 0)
+        return float(costs.min(initial=math.inf, where=np.isfinite(costs)))
+
     def _best_spread(self, problem: Problem, quarter_ranges: Array) -> Array:
         """Free controls are scaled by their prices, and then all together by trial."""
-        prices = jacobian(gradient(problem.running, problem.u), problem.u)
+        curvature = jacobian(gradient(problem.running, problem.u), problem.u)
         inputs = point(problem, problem.start_time, problem.start, self.plan[0])
-        prices = np.diag(evaluate([prices], inputs)[0])
+        prices = np.diag(evaluate([curvature], inputs)[0])
         units = np.where((prices > 0) & (prices < np.inf), prices, 1.0) ** -0.5
 
         def spread(size: float) -> Array:
@@ -76,15 +123,12 @@ class Planner:
 
         def score(size: float) -> float:
             self.rollouts.spreads[:] = spread(size)
-            return float(
-                np.nan_to_num(self.rollouts.run(self.seed, 0), nan=np.inf, posinf=np.inf).min()
-            )
+            return self._least_cost()
 
-        sizes = 10.0 ** np.arange(8, -8.1, -0.5)
-        scores = np.array([score(size) for size in sizes])
+        scores = np.array([score(size) for size in _SIZES])
         # Where nothing beats the plan, as at rest, the prices' own scale is all that is known.
         return spread(
-            2 * sizes[scores.argmin()]
+            2 * _SIZES[scores.argmin()]
             if scores.min() < scores[-2] * (1 - 1e-6 * np.sign(scores[-2]))
             else 1.0
         )
@@ -118,16 +162,19 @@ class Planner:
         return cause.message if cause else "every sampled path meets an undefined or infinite cost"
 
     def _move(self, time: float, end: float, state: Array) -> None:
-        """Drops the steps that are past. Where the window has shrunk by half, halves the rest."""
+        """Drops the steps that are past. Where the window has shrunk by half, cuts it anew."""
         plan, steps = self.plan, len(self.plan)
-        while steps > 1 and end - self.anchor <= steps * self.length / 2:
-            plan[:], self.length = np.repeat(plan, 2, axis=0)[:steps], self.length / 2
-        if past := min(round((time - self.anchor) / self.length), steps - 1):
+        if end - time <= steps * self.length / 2:
+            length = (end - time) / steps
+            middles = (time - self.anchor + length * (self._counts[:-1] + 0.5)) / self.length
+            plan[:] = plan[np.clip(middles, 0, steps - 1).astype(int)]
+            self.anchor, self.length = time, length
+        elif past := min(round((time - self.anchor) / self.length), steps - 1):
             plan[:-past], plan[-past:] = plan[past:], plan[-1]
             self.anchor += past * self.length
         times = np.minimum(self.anchor + self.length * self._counts, end)
         times[0], times[-1] = time, end
-        self.rollouts.retime(times)
+        self.rollouts.retime(landed(times, self.marks) if len(self.marks) else times)
         self.rollouts.start[:] = state
 
     def control(self, time: float, end: float, state: Array) -> Array:
@@ -140,4 +187,4 @@ class Planner:
             for _ in range(1 if follows else FIRST_ROUNDS):
                 self.improve()
         self.is_warm = True
-        return self.plan[0].copy()
+        return np.array(self.plan[0])

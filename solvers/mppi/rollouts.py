@@ -25,6 +25,7 @@ from dslc.solvers.ilqg.scheme import INTEGRATORS, discount_factors
 from dslc.solvers.simulation.limits import wrapped
 
 LANES = 512
+_INSET = 1e-8  # of a step: data are read on its side of a breakpoint
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,13 @@ def _compile(problem: Problem, integrator: str, device: str) -> tuple[_Compiled,
     )
     rate, moved = nodes.zeros(x.size), x
     for reach, share in INTEGRATORS[integrator]:
-        at = {TIME: TIME + reach * length, x: x + reach * length * rate, u: v}
+        inside = min(max(reach, _INSET), 1 - _INSET)
+        at = {TIME: TIME + inside * length, x: x + reach * length * rate, u: v}
         (rate,) = substitute([drift], at)
         moved = moved + share * length * rate
-    total, ended = unless_exited(length * substitute([flow], {u: v})[0])
+    total, ended = unless_exited(
+        length * substitute([flow], {TIME: TIME + _INSET * length, u: v})[0]
+    )
     inputs = [path, clock, plan, spread, nodes.stack([keep, fresh]), z]
     step = Program(inputs, [nodes.stack([wrapped(problem, moved), total, e, ended]), v])
     ending = Program([path, clock], [unless_exited(problem.terminal)[0]])
@@ -95,7 +99,7 @@ class Rollouts:
         lanes = math.ceil(paths / blocks)
         self.discount = float(problem.discount)
         self.plan, self.spreads = np.zeros((steps, m)), np.zeros((blocks, m))
-        self.mixing = np.zeros((blocks, steps, 2)) + [0, 1]
+        self.mixing = np.tile([0.0, 1.0], (blocks, steps, 1))
         self.tried, self.costs = np.zeros((steps, m, blocks, lanes)), np.zeros((blocks, lanes))
         self._clock = np.ones((steps + 1, 3))
         self._first = np.zeros((step.program.inputs[0].size, 1))

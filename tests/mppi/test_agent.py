@@ -71,3 +71,49 @@ def test_a_step_after_a_bad_one_is_as_good_as_ever(solver):
 def test_what_the_solver_cannot_honour_is_refused():
     with pytest.raises(dslc.ModelError, match="stop adversarially"):
         dslc.Agent(example("stopper_game"))
+
+
+@BOTH
+def test_ticks_may_close_in_on_the_horizon_and_pass_it(solver):
+    text = "horizon 2; state x = 1; control u in [-1, 1]; dx/dt = u; running cost u^2 + u"
+    agent = dslc.Agent(model(text), solver)
+    for t in (0, 1.5, 1.9, 1.99, 1.999, 1.9999, 1.99999, 2 - 1e-8, 2, 2.01, 50):
+        assert agent.step(t, 1) == pytest.approx(-0.5, abs=0.25)
+
+
+def test_a_new_episode_does_not_start_from_the_last_one_at_rest():
+    text = (
+        "horizon 10; state x = 0, y = 2, h = 0, v = 0; control a in [-2, 2], s in [-0.5, 0.5];"
+        "dx/dt = v*cos(h); dy/dt = v*sin(h); dh/dt = v*tan(s)/2; dv/dt = a;"
+        "running cost 0.1*a^2 + 0.1*s^2; terminal cost 100*(x^2 + y^2 + h^2 + v^2)"
+    )
+    agent = dslc.Agent(model(text))
+    first = agent.step(0, [0, 2, 0, 0])
+    agent.step(9, [0, 0, 0, 0])
+    assert abs(first[0]) > 0.1 and agent.step(0, [0, 2, 0, 0]) == pytest.approx(first)
+
+
+@BOTH
+def test_a_pulse_shorter_than_a_step_is_foreseen(solver):
+    text = (
+        "horizon 1; state x = 0; control u; dx/dt = u + if(0.611 < t < 0.612, 1000, 0);"
+        "running cost u^2; terminal cost x^2"
+    )
+    agent = dslc.Agent(model(text), solver)
+    mean = np.mean([agent.step(t, -t / 2) for t in np.arange(50) / 100])
+    assert mean == pytest.approx(-0.5, abs=0.05)
+
+
+def test_a_long_horizon_gives_the_optimal_control_and_a_slow_clock_stays_stable():
+    text = "horizon 30; state x = 1; control u; dx/dt = u; running cost x^2 + 0.01*u^2"
+    agent = dslc.Agent(model(text))
+    assert agent.step(0, 1) == pytest.approx(-10, rel=0.03)
+    assert abs(closed_loop(agent, lambda x, u: u, [1], 10, 0.5)[-1, 1]) < 1e-3
+
+
+def test_mppi_leaves_a_guess_that_has_no_cost_and_follows_a_fast_mode():
+    text = "horizon 1; state x = 0; control c in [0, inf]; dx/dt = c; running cost c - log(c)"
+    assert dslc.Agent(model(text), "mppi").step(0.99999, 0) == pytest.approx(1, abs=0.3)
+    text = "horizon 1; state x = 1; control u; dx/dt = 300*(u - x); running cost (u - 1)^2 + x^2"
+    agent = dslc.Agent(model(text), "mppi", paths=1024)
+    assert np.mean([agent.step(t, 0.5) for t in np.arange(20) / 50]) == pytest.approx(0.5, abs=0.2)

@@ -54,8 +54,7 @@ def test_the_update_is_the_weighted_mean_of_the_samples():
     from dslc.solvers.prepared import written_problem
 
     options = {"steps": 1, "paths": 2**16, "spread": 1.0, "temperature": 2.0}
-    planner = Planner(written_problem(model(STEER.format(x=1))), options, 0, "cpu")
+    planner = Planner(written_problem(model(STEER.format(x=1))), options, np.zeros(0), 0, "cpu")
     planner.begin(0, 1, np.ones(1))
-    planner.improve()
     # A standard normal, tilted by exp(-(u^2 + (1 + u)^2)/2), has the mean -1/3.
     assert planner.plan.item() == pytest.approx(-1 / 3, abs=0.01)
