@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,8 @@ from dslc.dsl.degree import depends
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node
 
-SCAN_POINTS = 4097
+SCAN_POINTS, SWING_POINTS = 4097, 16384
+MISSED = 0.02  # the share of a signal that straight pieces may miss between two swings
 ENDLESS_SCAN = 1e6  # how far ahead to look with neither a horizon nor a discount
 DISCOUNT_TIMES = 45.0  # and with a discount, evenly
 MOST_CENTRES, MOST_CHANGES = 500, 20_000
@@ -33,6 +35,40 @@ def breakpoints(problem: Problem) -> Array:
     return times[times > problem.start_time] if len(times) else times
 
 
+def swings(problem: Problem, first: float, last: float, fading: float) -> Array:
+    """Further times, between which the data are tame enough for a few steps to follow them.
+
+    Pulses are among the breakpoints already; this is for lasting change, such as seasons.
+    What happens later counts for less, at the rate `fading`.
+    """
+
+    def find() -> Array:
+        times = first + (last - first) * (np.arange(SWING_POINTS) + 0.5) / SWING_POINTS
+        signals = nodes.stack(nodes.reshape(node, node.size) for node in _signals(problem))
+        (data,) = evaluate([signals], {TIME: times[:, None, None]})
+        data = np.nan_to_num(data[..., 0].T, posinf=0, neginf=0)
+        weights = np.exp(fading * (first - times))
+        units = weights / (np.abs(data) @ weights + 1e-300)[:, None]
+        marks = np.union1d(np.searchsorted(times, breakpoints(problem)), [0, SWING_POINTS])
+        cuts = [c for pair in itertools.pairwise(marks) for c in _cuts(data, units, *pair)]
+        return np.asarray(first + (last - first) * np.array(cuts) / SWING_POINTS)
+
+    return problem.remember(("swings", first, last, fading), find)
+
+
+def _cuts(data: Array, units: Array, first: int, last: int) -> list[int]:
+    """Halves a run of samples until a few straight pieces follow each signal."""
+    if last - first < 8:
+        return []
+    places = np.arange(first, last)
+    knots = np.linspace(first, last - 1, 5).astype(int)
+    straight = np.reshape([np.interp(places, knots, row[knots]) for row in data], (-1, len(places)))
+    if ((np.abs(straight - data[:, places]) * units[:, places]).sum(1) <= MISSED).all():
+        return []
+    middle = (first + last) // 2
+    return [*_cuts(data, units, first, middle), middle, *_cuts(data, units, middle, last)]
+
+
 def _all_breakpoints(problem: Problem) -> Array:
     found = [stop.dates for stop in problem.stops if stop.dates is not None]
     roots = [node for node in problem.expressions() if node is not problem.guess]
@@ -40,7 +76,7 @@ def _all_breakpoints(problem: Problem) -> Array:
     if any(node.symbols == TIME.symbols for node in timed):
         scan = _scan(problem)
         around = _around_centres(timed, scan)
-        found += [_pulses(timed, around)]
+        found += [_pulses(_signals(problem), around)]
         finer = np.union1d(scan, around[(around > 0) & (around < scan[-1])])
         found += [_changes(switch, finer) for switch in _switches(timed)]
     # Rounding merges the two sides of a switch, and lands on the decimal that the user wrote.
@@ -77,11 +113,16 @@ def _around_centres(timed: list[Node], scan: Array) -> Array:
     return np.asarray(centres[:, None] + length[:, None] * _CLOSING)
 
 
-def _pulses(timed: list[Node], around: Array) -> Array:
+def _signals(problem: Problem) -> list[Node]:
+    """The largest parts of the expressions that depend on time alone."""
+    roots = [node for node in problem.expressions() if node is not problem.guess]
+    found = nodes.walk(roots, lambda node: node.symbols <= TIME.symbols)
+    return [node for node in found if node.symbols == TIME.symbols]
+
+
+def _pulses(signals: list[Node], around: Array) -> Array:
     """Of those times, the ones across which some datum departs sharply from its trend."""
-    data = {arg for node in timed if node.symbols != TIME.symbols for arg in node.args}
-    data |= set(timed) - {arg for node in timed for arg in node.args}
-    data = {node for node in data if node.symbols == TIME.symbols and node.size <= 100}
+    data = [node for node in signals if node.size <= 100]
     smooth = [node for node in data if not any(_switches(list(nodes.walk([node]))))]
     sharp = np.zeros(around.shape, bool)
     for values in evaluate(smooth, {TIME: around[..., None, None]}):

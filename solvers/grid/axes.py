@@ -20,6 +20,14 @@ NEAREST = 0.02  # in cells, a landmark to another anchor
 
 
 @dataclass(frozen=True)
+class Lure:
+    """A far place that may be worth the journey, in the warped coordinate."""
+
+    place: float
+    width: float
+
+
+@dataclass(frozen=True)
 class Core:
     """Where paths go, in the warped coordinate: nearly all of them, and the bulk."""
 
@@ -27,6 +35,7 @@ class Core:
     high: float
     centre: float
     width: float
+    lures: tuple[Lure, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +65,7 @@ class Axis:
     @property
     def is_widest(self) -> bool:
         """Whether a logarithmic axis has gone as far as floating point lets it."""
-        if all(wall.kind != "pole" for wall in self.terrain.walls):
+        if not self.terrain.is_logarithmic:
             return False
         z = self.terrain.warp(np.append(self.anchors[[0, -1]], self.start))
         return bool(np.abs(z[:2] - z[2]).max() > 0.8 * DEEPEST)
@@ -94,7 +103,11 @@ def axis_around(terrain: Terrain, core: Core, start: float, cells: int) -> Axis:
         landmarks = start + (terrain.landmarks - start) % period
     else:
         reach = np.maximum([core.centre - core.low, core.high - core.centre], extent / 4)
-        ends = _ends(axis, np.array([core.low - reach[0], core.high + reach[1]]), DEEPEST / 4)
+        places = [core.low - reach[0], core.high + reach[1]]
+        places += [lure.place + (lure.place - core.centre) / 2 for lure in core.lures]
+        ends = _ends(axis, np.array([min(places), max(places)]), DEEPEST / 4)
+        foci += [(lure.place, lure.width, 0.5) for lure in core.lures]
+        cells += cells // 2 * len(core.lures)
         landmarks = np.append(terrain.landmarks, 0.0)
     for wall, end in zip(terrain.walls, ends, strict=True):
         if wall.kind == "constraint" and end == wall.place:  # the value is seldom smooth there
@@ -119,7 +132,7 @@ def _anchored(axis: Axis, ends: Array, landmarks: Array, cells: int) -> Axis:
 def _ends(axis: Axis, wanted: Array, deepest: float) -> Array:
     """The ends of a domain, from warped ones that may lie beyond the walls."""
     terrain, ends = axis.terrain, []
-    if any(wall.kind == "pole" for wall in terrain.walls):
+    if terrain.is_logarithmic:
         middle = float(terrain.warp(np.array(axis.start)))
         wanted = np.clip(wanted, middle - deepest, middle + deepest)
     for side, (wall, end) in enumerate(zip(terrain.walls, terrain.unwarp(wanted), strict=True)):

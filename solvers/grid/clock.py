@@ -13,16 +13,12 @@ import numpy as np
 
 from dslc.compiler.features import Feature, features
 from dslc.compiler.problem import Problem
-from dslc.compiler.timing import breakpoints, varies_in_time
+from dslc.compiler.timing import breakpoints, swings, varies_in_time
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
-from dslc.dsl.evaluate import evaluate
-from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.grid.plan import Plan
 
 FORGOTTEN = 40.0  # the discount has hidden whatever happens this many patiences ahead
-SCAN_POINTS = 16384
-MISSED = 0.02  # the share of a signal that one stretch may miss
 TAIL = 10.0  # how long a problem with no horizon is followed, in patiences, before widening
 
 
@@ -49,51 +45,13 @@ def stretches(problem: Problem, plan: Plan) -> list[Array]:
         breaks = np.unique(np.append(breaks, problem.end))
     elif float(problem.discount) > 0:
         breaks = breaks[breaks <= breaks[0] + FORGOTTEN * plan.patience]
-    breaks = np.unique(np.append(breaks, _events(problem, breaks, plan.patience)))
+    last = breaks[-1] + problem.is_endless * TAIL * plan.patience / 2
+    if not is_timeless(problem) and last > breaks[0]:
+        cuts = swings(problem, breaks[0], last, problem.is_endless / plan.patience)
+        breaks = np.union1d(breaks, cuts)
     whole = min(breaks[-1] - breaks[0], 4 * plan.patience)
     found = [_graded(*pair, whole, plan) for pair in itertools.pairwise(breaks)]
     return ([*found, _tail(breaks[-1], plan)] if problem.is_endless else found)[::-1]
-
-
-def _events(problem: Problem, breaks: Array, patience: float) -> Array:
-    """More breaks, around anything in the data that is too quick for the steps to notice."""
-    if is_timeless(problem):
-        return np.empty(0)
-    first, last = breaks[0], breaks[-1] + problem.is_endless * TAIL * patience / 2
-    timed = problem.remember("grid signals", lambda: _signals(problem))
-
-    def find() -> Array:
-        times = first + (last - first) * (np.arange(SCAN_POINTS) + 0.5) / SCAN_POINTS
-        (data,) = evaluate([timed], {TIME: times[:, None, None]})
-        data = np.nan_to_num(data[..., 0].T, posinf=0, neginf=0)
-        weights = np.exp((first - times) / patience * problem.is_endless)
-        units = weights / (np.abs(data) @ weights + 1e-300)[:, None]
-        marks = np.unique(np.append(np.searchsorted(times, breaks), SCAN_POINTS))
-        cuts = [c for pair in itertools.pairwise(marks) for c in _cuts(data, units, *pair)]
-        return np.asarray(first + (last - first) * np.array(cuts) / SCAN_POINTS)
-
-    return problem.remember(("grid events", first, last), find) if last > first else np.empty(0)
-
-
-def _signals(problem: Problem) -> Node:
-    """The parts of the expressions that depend on time alone."""
-    roots = [node for node in problem.expressions() if node is not problem.guess]
-    found = nodes.walk(roots, lambda node: node.symbols <= TIME.symbols)
-    timed = [node for node in found if node.symbols == TIME.symbols]
-    return nodes.stack(nodes.reshape(node, node.size) for node in timed)
-
-
-def _cuts(data: Array, units: Array, first: int, last: int) -> list[int]:
-    """Halves a run of samples until a few straight pieces follow each signal."""
-    if last - first < 8:
-        return []
-    places = np.arange(first, last)
-    knots = np.linspace(first, last - 1, 5).astype(int)
-    straight = np.reshape([np.interp(places, knots, row[knots]) for row in data], (-1, len(places)))
-    if ((np.abs(straight - data[:, places]) * units[:, places]).sum(1) <= MISSED).all():
-        return []
-    middle = (first + last) // 2
-    return [*_cuts(data, units, first, middle), middle, *_cuts(data, units, middle, last)]
 
 
 def _graded(first: float, last: float, whole: float, plan: Plan) -> Array:

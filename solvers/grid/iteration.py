@@ -56,7 +56,8 @@ class Iteration:
     def step(
         self, equation: Equation, carried: Array, shift: float, steps: int, turns: int
     ) -> None:
-        self._iterate(equation, carried, shift, self.slack(steps, 0.01), turns)
+        extra = max(self.lattice.shape)  # good news may spread by only a cell in each iteration
+        self._iterate(equation, carried, shift, self.slack(steps, 0.01), turns, extra=extra)
 
     def steady(self, equation: Equation, coarser: Sheet | None) -> float:
         """Returns how far the value at the start may still be from its limit."""
@@ -111,14 +112,18 @@ class Iteration:
         slack: Array,
         turns: int,
         is_wary: bool = False,
+        extra: int = 0,
     ) -> float:
+        """The `extra` turns are taken only while the value changes much where paths go."""
         value, start, core, moves = equation.value, self.lattice.start, self.core, []
         close = slack[1] * (1 if is_wary else 10)  # only Newton's method can stop early
-        for turn in range(turns):
+        for turn in range(turns + extra):
             before, wildness = value.copy(), equation.wildness[core]
             misfit, change = self._improve(equation, carried, shift, slack, turn, before, is_wary)
             moves.append(abs(value[start] - before[start]))
             inner = change[core]
+            if extra and turn >= turns - 1 and inner.max() <= CALM / 10:
+                break
             if self._is_returning(equation, wildness):
                 continue
             if misfit <= 1 and inner.max() <= close and change.max() <= CALM:

@@ -150,6 +150,8 @@ class March:
                 shift = sweeps.begin_step(
                     past, stride, known, self.plan.scale, equation.value, carried
                 )
+                if known and equation.chooser and self.lattice.axes:
+                    _fill_dips(equation, past, carried, shift)
                 equation.move_to(time)
                 equation.confine()
                 if euler and k == 1:
@@ -185,3 +187,21 @@ class March:
         if self.observer:
             for length in self.plan.patience * 2.0 ** np.arange(2, -9, -1):
                 self.observer(mode, equation, length)
+
+
+def _fill_dips(equation: Equation, past: Array, carried: Array, shift: float) -> None:
+    """Raises BDF2's extrapolation, and the guess, until they fall wherever the last value does.
+
+    Beside a sudden reward they would overshoot, and a controller would collect that dip from afar.
+    """
+    value, lowest = past[2], past[2].min()
+    below, least = np.arange(len(value)), value
+    for a in range(len(equation.lattice.axes)):
+        for beside in equation.links[4 * a + 1 : 4 * a + 3]:
+            there = value[beside]
+            below, least = np.where(there < least, beside, below), np.minimum(there, least)
+    fall = min(lowest - past[1].min(), 0)
+    ahead = np.maximum([carried / shift, equation.value], lowest + np.array([[fall / 3], [fall]]))
+    while ((floor := np.minimum(ahead[:, below], value)) > ahead).any():
+        ahead, below = np.maximum(ahead, floor), below[below]
+    carried[:], equation.value[:] = shift * ahead[0], ahead[1]

@@ -11,6 +11,7 @@ import numpy as np
 from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
 from dslc.solvers.grid import clock
+from dslc.solvers.grid.appraisal import Appraisal, appraise, is_appraisable
 from dslc.solvers.grid.estimate import Estimate, extrapolate
 from dslc.solvers.grid.frontier import around_boundaries, boundary_doubt
 from dslc.solvers.grid.lattice import Lattice
@@ -18,9 +19,12 @@ from dslc.solvers.grid.limits import MOST_BYTES, Size, size_of
 from dslc.solvers.grid.march import March
 from dslc.solvers.grid.plan import Deadline, OutOfTime, Plan, Sheet
 from dslc.solvers.grid.scheme import schemes
+from dslc.solvers.grid.tables import grid_policy
 from dslc.solvers.interface import Request
 
 MOST_WORK = 2e9  # links times steps, on one grid
+PATIENT_WORK = 3e8  # on one grid, beyond which simulating the policy may be quicker
+ROUGH_PRICE = 4.0  # of a steady state that plain policy iteration does not settle
 SPARE_WORK = (2e4, 4e5, 3e7, 3e7)  # to spend on the region and the control, by the number of axes
 STEADY_STEPS = 40  # what a steady state costs, in steps
 FORGIVEN = 16.0  # in tolerances, an error that the next two grids will remove anyway
@@ -37,6 +41,8 @@ class Refinement:
         self.moves: list[float] = []  # of the value at the start, on each widening
         self.rungs = 0  # how many grids judged the last widening
         self.limit: str | None = None  # what ended the refinement early
+        self.appraisal: Appraisal | None = None  # of the last policy, if that ended it
+        self.may_appraise = is_appraisable(problem) and request.budget is None
 
     def run(self, plan: Plan, rough: Sheet) -> None:
         try:
@@ -57,6 +63,13 @@ class Refinement:
         took = 0.0
         while len(self.sheets) < 3 or not self._is_done():
             finer = self.sheets[-1].plan.halved()
+            if self._is_slow(finer):
+                self.may_appraise = False
+                value = self.value()
+                policy = grid_policy(self.problem, self.sheets, float(value.gain))
+                self.appraisal = appraise(self.problem, policy, value, self.request)
+                if self.appraisal:
+                    return
             if self._size(finer).memory > MOST_BYTES or self._work(finer) > MOST_WORK:
                 self.limit = "the largest grid allowed"
                 return
@@ -67,6 +80,16 @@ class Refinement:
             took = time.perf_counter() - began
         if self._misjudged_cutoff() and len(self.moves) < MOST_WIDENINGS:
             self._refine(self.sheets[0].plan.widened(), self.sheets[0])
+
+    def _is_slow(self, finer: Plan) -> bool:
+        """Whether it is time to try the policy, since the grids left are dear and gain little."""
+        if not self.may_appraise or len(self.sheets) < 3:
+            return False
+        is_rough = not self.sheets[-1].steps and self.sheets[-1].unsettled > 0
+        if self._work(finer) * (ROUGH_PRICE if is_rough else 1) < PATIENT_WORK:
+            return False
+        before, last = np.abs(np.diff([_at_start(sheet) for sheet in self.sheets[-3:]]))
+        return bool(before < 3 * last or self.value().error > 4 * self._allowed(self.sheets[-1]))
 
     def _misjudged_cutoff(self) -> bool:
         """If the cut-off matters at all, the coarsest grid may have misjudged it."""

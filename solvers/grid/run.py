@@ -63,13 +63,13 @@ def _result(refinement: Refinement, found: Survey) -> Result:
         estimate = refinement.value()
         value, error, gain = float(estimate.value), float(estimate.error), float(estimate.gain)
         control = _best_control(refinement)
-    reason = _shortfall(refinement, found, value, error)
+    reason = None if refinement.appraisal else _shortfall(refinement, found, value, error)
     if last.is_unbounded or np.abs(control).max(initial=0) >= FAR / 2:
         name = problem.control_names[np.abs(control).argmax()]
         return _failure(
             f"The Hamiltonian is unbounded below in `{name}`; bound it or charge for it."
         )
-    return Result(
+    result = Result(
         status="failed" if reason else "converged",
         value=value,
         error=None if refinement.cutoff > refinement.request.allowed(value) else error,
@@ -79,6 +79,28 @@ def _result(refinement: Refinement, found: Survey) -> Result:
         notes=(*filter(None, [reason]), *_remarks(refinement, last)),
         details={"nodes": list(last.lattice.shape), "steps": last.steps, "grids": len(sheets)},
         region=refinement.region() if refinement.sheets else None,
+    )
+    return _appraised(result, refinement) if refinement.appraisal else result
+
+
+def _appraised(result: Result, refinement: Refinement) -> Result:
+    """With the policy's own cost in place of the grid's estimate of the optimum."""
+    problem, found, optimum = refinement.problem, refinement.appraisal, refinement.value()
+    assert found is not None
+    gap = found.value - float(optimum.value)
+    has_choices = problem.u.size > 0 or any(stop.kind == "optimally" for stop in problem.stops)
+    note = (
+        f"The grid converges slowly here, so the value is {'that of its policy, ' * has_choices}"
+        f"found by simulation. The grid's own estimate is {abs(gap):.2g}"
+        f" {'better' if gap > 0 else 'worse'}, give or take {float(optimum.error):.2g}."
+    )
+    return replace(
+        result,
+        status="local" if has_choices else "converged",
+        value=found.value,
+        error=found.error,
+        notes=(note, *_remarks(refinement, refinement.sheets[-1])),
+        details={**result.details, "paths": found.paths},
     )
 
 

@@ -22,6 +22,7 @@ from dslc.solvers.grid.axes import Core, axis_around
 from dslc.solvers.grid.equation import Equation
 from dslc.solvers.grid.lattice import Lattice
 from dslc.solvers.grid.limits import CELLS
+from dslc.solvers.grid.lures import with_lures
 from dslc.solvers.grid.march import March
 from dslc.solvers.grid.plan import Deadline, Plan, Sheet
 from dslc.solvers.grid.scheme import schemes
@@ -69,11 +70,14 @@ def survey(problem: Problem, deadline: Deadline) -> Survey:
     plan = replace(plan, scale=_first_scale(problem, plan))
     for _ in range(ROUNDS):
         tour = _Tour(problem, replace(plan, monotone=True, slack=1e-3 * plan.scale), deadline)
-        cores = [tour.core(a) for a in range(len(lands))]
+        cores = [replace(tour.core(a), lures=axis.core.lures) for a, axis in enumerate(plan.axes)]
         sizes = np.abs(tour.sheet.value)
         scale = float(max(sizes @ tour.mass, sizes[tour.lattice.start]) or plan.scale)
         settled = all(_agree(a.core, core) for a, core in zip(plan.axes, cores, strict=True))
         settled &= 1e-3 < scale / plan.scale < 1e3
+        if settled:
+            seen, cores = cores, with_lures(problem, lands, cores)
+            settled = cores == seen
         plan = replace(_plan(problem, lands, cores, patience, scale), layer=tour.layer)
         if settled or (tour.trouble and tour.trouble.share > 0.05):
             break
@@ -165,7 +169,7 @@ def _covering(problem: Problem, terrain: Terrain, core: Core) -> Core:
     places = np.append(problem.region[terrain.index], problem.start[terrain.index])
     places = places[np.isfinite(places)]
     low, high = (wall.place for wall in terrain.walls)
-    if any(wall.kind == "pole" for wall in terrain.walls):
+    if terrain.is_logarithmic:
         start = places[-1]
         places = np.clip(places, start + 0.999 * (low - start), start + 0.999 * (high - start))
         # Paths may run towards a pole for ever, but what happens there soon stops mattering.

@@ -44,10 +44,14 @@ class Terrain:
     noisy: bool
     periodic: bool
 
+    @property
+    def is_logarithmic(self) -> bool:
+        return any(wall.kind == "pole" for wall in self.walls)
+
     def warp(self, x: Array) -> Array:
         """The coordinate in which the poles are infinitely far."""
         low, high = self.walls
-        if "pole" not in (low.kind, high.kind):
+        if not self.is_logarithmic:
             return x
         z = np.log(np.maximum(x - low.place, 1e-300)) if low.kind == "pole" else 0 * x
         return z - np.log(np.maximum(high.place - x, 1e-300)) if high.kind == "pole" else z

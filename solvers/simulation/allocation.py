@@ -11,7 +11,7 @@ from dslc.solvers.simulation.verdict import CORRECTION, GAPS, ROUGH, VALUE, Find
 LEAST_PATHS = 2048
 LEAST_SECONDS, CHEAP_SECONDS = 0.005, 0.05  # always spent; and spent to reach LEAST_PATHS
 RARE_EVENTS = 30  # that each chance should have had
-MOST_GROWTH = 16  # between one look at the evidence and the next
+MOST_GROWTH, WARY_GROWTH = 16, 3  # between one look at the evidence and the next
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,10 @@ def more_paths(found: Finding, tolerance: float, left: float) -> Allocation | No
     wanted = _wanted(found, tolerance)
     full = max(wanted.full, _least_paths(found, tolerance, left))
     most_rough = MOST_GROWTH * max(have_rough, MOST_GROWTH * tally.count)
-    growth = min(MOST_GROWTH * tally.count / max(full, 1), most_rough / max(wanted.rough, 1), 1)
+    # Costly paths would be wasted if the bias that they confirm then called for shorter steps.
+    is_wary = found.verdict.bias > tolerance / 2 and tally.seconds > CHEAP_SECONDS
+    most = (WARY_GROWTH if is_wary else MOST_GROWTH) * tally.count
+    growth = min(most / max(full, 1), most_rough / max(wanted.rough, 1), 1)
     more = max(growth * full - tally.count, 0)
     more_rough = max(growth * wanted.rough - have_rough, 0)
     cost = tally.seconds / tally.count * (more + _rough_price(found.course) * more_rough)

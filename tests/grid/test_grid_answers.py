@@ -1,7 +1,7 @@
 """Closed forms for each feature, the order of convergence, and what must not get an answer."""
 
 from dataclasses import replace
-from math import acosh, cos, erf, exp, log, pi, sinh, sqrt
+from math import acosh, cos, erf, erfc, exp, log, pi, sinh, sqrt
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from helpers import model
 import dslc
 from dslc.solvers.grid.march import March
 from dslc.solvers.grid.plan import Deadline
+from dslc.solvers.grid.refine import Refinement
 from dslc.solvers.grid.survey import survey
 from dslc.solvers.prepared import prepare
 
@@ -29,6 +30,7 @@ def stock(spot, rate):
 
 
 WALK = "noise W; dx = dW"
+STEERED = "horizon 1; state x = 0; control u; noise W; running cost u^2/2"
 PUT = "stop optimally reward max(40 - S, 0)"
 ANSWERS = {
     "put at a zero rate": (f"horizon 1; {stock(36, 0)}; {PUT}", call(36, 40, 0, 0.2) + 4),
@@ -113,6 +115,23 @@ ANSWERS = {
         f"horizon 1; state x = 0; {WALK}; running cost x^2*(1 + 1000*exp(-(t - 0.37)^2/1e-6))",
         0.5 + 0.37 * sqrt(pi),
     ),
+    "seasons in step with the grid": (
+        f"horizon 1; state x = 0; {WALK}; running cost x^2*(1 + cos(128*pi*t))",
+        0.5,
+    ),
+    "a far well": (
+        f"{STEERED}; dx = u dt + 0.1 dW; terminal cost min(x^2, 100*(x - 5)^2 - 20)",
+        -20 + 2500 / 201 + 0.005 * log(201),
+    ),
+    "a far well on the left, at another scale": (
+        "horizon 1; state x = 0; control u in [-2e7, 2e7]; noise W; running cost u^2/2e12"
+        "; dx = u dt + 1e5 dW; terminal cost min((x/1e6)^2, 100*(x/1e6 + 5)^2 - 20)",
+        -20 + 2500 / 201 + 0.005 * log(201),
+    ),
+    "a step that an unbounded control reaches": (
+        f"{STEERED}; dx = u dt + 0.2 dW; terminal cost if(x > 1, -2, 0)",
+        -0.04 * log(1 + (exp(50) - 1) * erfc(5 / sqrt(2)) / 2),
+    ),
     "periodic": (
         "horizon 1; state a = 3 periodic [-pi, pi]; noise W; da = 2 dt + dW; terminal cost cos(a)",
         cos(5) * exp(-0.5),
@@ -131,6 +150,19 @@ def test_the_truth_is_inside_the_error_bar(name):
     found = dslc.solve(model(text), solver="grid", check=False).to_dict()
     assert found["status"] == "converged"
     assert abs(found["value"] - truth) <= found["error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "status"), [("a far well", "local"), ("one noise for two states", "converged")]
+)
+def test_a_simulation_takes_over_from_a_slow_grid(name, status, monkeypatch):
+    monkeypatch.setattr(Refinement, "_is_slow", lambda self, _: len(self.sheets) == 3)
+    monkeypatch.setattr(Refinement, "_is_done", lambda _: False)
+    text, truth = ANSWERS[name]
+    solution = dslc.solve(model(text), solver="grid", tol=1e-2, check=False)
+    assert solution.status == status
+    assert "by simulation" in solution.result.notes[0]
+    assert abs(solution.start_value - truth) <= solution.error + 1e-3 * abs(truth)
 
 
 @pytest.mark.parametrize(
