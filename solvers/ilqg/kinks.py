@@ -1,7 +1,8 @@
 """Rounds off the kinks of a model, on which Newton's method would jam.
 
-|a| becomes sqrt(a^2 + width^2), and min, max, norms and roots of squares follow from it. An `if`
-blends its branches. Each kink has its own width, a run-time input in the units of its argument.
+|a| becomes sqrt(a^2 + width^2), and min, max, norms and roots of squares follow from it. A sign
+becomes tanh, and an `if` blends its branches. Each kink has its own width, a run-time input in the
+units of its argument.
 """
 
 from __future__ import annotations
@@ -71,6 +72,9 @@ class _Rounder:
         match node.op:
             case "abs":
                 return self._root(first**2, node)
+            case "sign":
+                rounded = apply("tanh", first / self._width(node.args[0]))
+                return nodes.where(apply("eq", first, 0), 0, rounded)
             case "norm":
                 return self._root(apply("sum", first**2), node)
             case "sqrt" if _is_sum_of_squares(node.args[0]):

@@ -91,7 +91,8 @@ class RecedingPlanner:
         """Of the plan. Its first control alone, held for a whole tick, could overshoot."""
         times, plant = self.discrete.times, self.discrete.plant
         weights = np.diff(np.minimum(times - times[0], tick))
-        return np.clip(weights @ self.discrete.controls / weights.sum(), plant.lower, plant.upper)
+        mean: Array = weights @ self.discrete.controls / weights.sum()
+        return mean.clip(plant.lower, plant.upper)
 
     def _move(self, time: float, end: float) -> None:
         discrete, tick, length = self.discrete, time - self.time, end - time

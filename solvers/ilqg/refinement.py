@@ -38,6 +38,7 @@ _ESCAPE_STEPS = 4096  # on which an escape of the Riccati equation is confirmed 
 _ATTEMPTS, _LONGEST_STABLE = 4, 2.5  # the second is a step times the rate of a mode
 _GRADINGS, _UNEVEN = 30, 6.0
 _CONTROL_ACCURACY, _SPARE_HALVINGS = 1e-3, 3
+_COSTLY_CONTROL_ACCURACY = 1e-2  # where a halving takes seconds
 _LEAST_BAR = 2e-5  # of the size of the cost
 _ROUNDING, _KINK_BIAS, _NARROW = 1e-13, 1e-5, 0.02
 
@@ -209,7 +210,9 @@ class Refiner:
         last, before = np.diff(places[-3:], axis=0)[::-1]
         change = np.abs(last if self.order == 2 else 2 * last - before)
         typical = np.abs(places[-1]) + np.abs(level.plan.controls).mean(axis=0)
-        return bool((change <= _CONTROL_ACCURACY * typical + 1e-9 * typical.max()).all())
+        is_costly = 32 * len(level.step_costs) >= self.most_steps
+        accuracy = _COSTLY_CONTROL_ACCURACY if is_costly else _CONTROL_ACCURACY
+        return bool((change <= accuracy * typical + 1e-9 * typical.max()).all())
 
 
 def _is_stable(discrete: Discrete) -> bool:

@@ -30,6 +30,7 @@ ELITE = 0.02
 MEMORY = 0.12  # of the window: how long a smooth perturbation lasts
 NARROWEST = 1 / 20  # of the widest spread
 FIRST_ROUNDS = 100  # on the first call, when there is no earlier plan
+_GROWTH = 30.0
 _SIZES = 10.0 ** np.arange(8, -8.1, -0.5)
 
 
@@ -50,6 +51,7 @@ class Planner:
         self.problem, self.options, self.marks = problem, options, marks
         self.seed, self.device, self.rounds = seed, device, 0
         self.least, self.effective_samples = math.inf, 0.0
+        self.outgrown = math.inf  # the size of cost past which the spreads are found again
         # Steps start at anchor + k length, so that moving on seldom resamples the plan.
         self.anchor, self.length, self.is_warm = 0.0, 0.0, False
         self._allocate(options.get("steps", STEPS))
@@ -83,6 +85,10 @@ class Planner:
         guess = 0.0 if problem.guess is None else evaluate([problem.guess], inputs)[0][..., 0]
         self.plan[:] = np.clip(np.nan_to_num(guess), lower, upper)
         self._move_inside(problem, lower, upper)
+        self._spread(problem)
+
+    def _spread(self, problem: Problem) -> None:
+        rollouts, (lower, upper) = self.rollouts, start_bounds(problem)
         if "spread" in self.options:
             rollouts.spreads[:] = self.options["spread"]
             return
@@ -125,13 +131,11 @@ class Planner:
             self.rollouts.spreads[:] = spread(size)
             return self._least_cost()
 
-        scores = np.array([score(size) for size in _SIZES])
+        scores, unchanged = np.array([score(size) for size in _SIZES]), score(0.0)
         # Where nothing beats the plan, as at rest, the prices' own scale is all that is known.
-        return spread(
-            2 * _SIZES[scores.argmin()]
-            if scores.min() < scores[-2] * (1 - 1e-6 * np.sign(scores[-2]))
-            else 1.0
-        )
+        is_better = scores.min() < unchanged * (1 - 1e-6 * np.sign(unchanged))
+        self.outgrown = _GROWTH * abs(unchanged)
+        return spread(2 * _SIZES[scores.argmin()] if is_better else 1.0)
 
     def improve(self) -> None:
         """One round."""
@@ -186,5 +190,7 @@ class Planner:
             (self._move if follows else self.begin)(time, end, state)
             for _ in range(1 if follows else FIRST_ROUNDS):
                 self.improve()
+            if abs(self.least) > self.outgrown:
+                self._spread(self.problem.starting(time, state))
         self.is_warm = True
         return np.array(self.plan[0])

@@ -110,6 +110,11 @@ LOCAL = {
         "horizon 10; state x = 1; control u; dx/dt = x^2 + u; running cost x^2 + u^2",
         sqrt(32) / 3,
     ),
+    "dry friction from rest": (
+        "horizon 2; state x = 0, v = 0; control u; dx/dt = v; dv/dt = u - 0.5*sign(v);"
+        "running cost u^2; terminal cost 10*(x + 1)^2",
+        120 / 83,
+    ),
     "a maximum at the guess": (f"horizon 1; {INTEGRATOR}; running cost (u^2 - 1)^2 + 1", 1),
 }
 

@@ -117,3 +117,14 @@ def test_mppi_leaves_a_guess_that_has_no_cost_and_follows_a_fast_mode():
     text = "horizon 1; state x = 1; control u; dx/dt = 300*(u - x); running cost (u - 1)^2 + x^2"
     agent = dslc.Agent(model(text), "mppi", paths=1024)
     assert np.mean([agent.step(t, 0.5) for t in np.arange(20) / 50]) == pytest.approx(0.5, abs=0.2)
+
+
+@BOTH
+@pytest.mark.parametrize("rest", [0, 1e-4])
+def test_it_wakes_from_rest_when_the_reference_leaps(solver, rest):
+    text = (
+        f"horizon 1; state x = {rest}; control u; dx/dt = u;"
+        "running cost (x - if(t < 2, 0, 100))^2 + 0.01*u^2"
+    )
+    path = closed_loop(dslc.Agent(model(text), solver), lambda x, u: u, [rest], 150, 0.02)
+    assert path[-1, 1] == pytest.approx(100, rel=0.05)
