@@ -21,7 +21,7 @@ NEAREST = 0.02  # in cells, a landmark to another anchor
 
 @dataclass(frozen=True)
 class Lure:
-    """A far place that may be worth the journey, in the warped coordinate."""
+    """A far place that may matter, in the warped coordinate."""
 
     place: float
     width: float

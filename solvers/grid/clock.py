@@ -19,6 +19,7 @@ from dslc.dsl.arrays import Array
 from dslc.solvers.grid.plan import Plan
 
 FORGOTTEN = 40.0  # the discount has hidden whatever happens this many patiences ahead
+MOST_KEPT = 32  # sets of times, which the same plan asks for again and again
 TAIL = 10.0  # how long a problem with no horizon is followed, in patiences, before widening
 
 
@@ -40,6 +41,16 @@ def stretches(problem: Problem, plan: Plan) -> list[Array]:
     """The times between each two breaks, both included. All of them run backwards."""
     if is_stationary(problem):
         return []
+    kept: dict[tuple[float, ...], list[Array]] = problem.remember("grid stretches", dict)
+    key = (problem.start_time, plan.patience, plan.steps, plan.splits, plan.layer, plan.widenings)
+    if (found := kept.get(key)) is None:
+        if len(kept) >= MOST_KEPT:
+            kept.clear()
+        found = kept[key] = _stretches(problem, plan)
+    return found
+
+
+def _stretches(problem: Problem, plan: Plan) -> list[Array]:
     breaks = np.append(problem.start_time, breakpoints(problem))
     if not problem.is_endless:
         breaks = np.unique(np.append(breaks, problem.end))
@@ -78,9 +89,11 @@ def _tail(first: float, plan: Plan) -> Array:
     return np.asarray(first + unit * np.expm1(exponents))
 
 
-def strides(times: Array, euler: bool) -> Array:
-    """The length of each step as BDF2 sees it, since it is applied in the step's number."""
+def strides(times: Array, euler: int) -> Array:
+    """The length of each step as BDF2 sees it, after so many of Euler's.
+
+    BDF2 is applied in the step's number.
+    """
     lengths = times[:-1] - times[1:]
-    if not euler:
-        lengths[1:] = 1.5 * lengths[1:] - 0.5 * lengths[:-1]
+    lengths[euler:] = 1.5 * lengths[euler:] - 0.5 * lengths[euler - 1 : -1]
     return lengths

@@ -28,18 +28,12 @@ def extrapolate(levels: Array) -> Estimate:
     is_second_order = (ratio >= 3) & (ratio <= 5.5)
     is_slow = (ratio > 1.25) & (ratio < 3)
     tail = 1 / np.maximum(ratio - 1, 0.25)
-    gain = np.select([is_second_order, is_slow & is_steady], [1 / 3, tail], 0.0)
+    gain = np.where(is_second_order, 1 / 3, tail * (is_slow & is_steady))
     disagreement = np.abs(4 * last - before) / 3
-    error = np.select(
-        [is_second_order, is_slow, ratio > 5.5, ratio <= 0],
-        [
-            disagreement + size * np.where(is_steady, 0.06, 0.3),
-            size * tail * np.where(is_steady, 0.6, 3.0),
-            np.maximum(1.5 * size, np.abs(before) / 4),
-            1.5 * size + np.abs(before) / 2,
-        ],
-        4 * size + np.abs(before),
-    )
+    error = np.where(ratio <= 0, 1.5 * size + np.abs(before) / 2, 4 * size + np.abs(before))
+    error = np.where(ratio > 5.5, np.maximum(1.5 * size, np.abs(before) / 4), error)
+    error = np.where(is_slow, size * tail * np.where(is_steady, 0.6, 3.0), error)
+    error = np.where(is_second_order, disagreement + size * np.where(is_steady, 0.06, 0.3), error)
     if len(steps) > 2:  # two small steps after a large one may be luck
         error = np.maximum(error, np.where(is_steady, 0, np.abs(steps[0]) / 64))
     return Estimate(levels[-1] + gain * last, error, gain)

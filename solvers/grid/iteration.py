@@ -26,6 +26,7 @@ MOST_TURNS = 60  # towards a steady state
 NEWTON_TURNS = 20
 VANISHING = 1e-6  # the discount that stands for none, per patience
 CALM = 0.03  # a relative change that is small enough where paths seldom go
+DIP = 3e-4  # how far a time step may break the maximum principle, relatively
 DAMPING = 0.2  # of a change that rests on lagged weights
 TRUST = (0.5, 0.15)  # how far the value may fall and rise in one iteration, relatively
 
@@ -58,6 +59,10 @@ class Iteration:
     ) -> None:
         extra = max(self.lattice.shape)  # good news may spread by only a cell in each iteration
         self._iterate(equation, carried, shift, self.slack(steps, 0.01), turns, extra=extra)
+        if equation.chooser:  # a dip below all that can be paid would be collected ever after
+            low = _paid(equation, equation.source + carried, shift + self.discount).min()
+            np.fmax(equation.value, low - DIP * (abs(low) + self.plan.scale), out=equation.value)
+            equation.confine()
 
     def steady(self, equation: Equation, coarser: Sheet | None) -> float:
         """Returns how far the value at the start may still be from its limit."""
@@ -95,9 +100,25 @@ class Iteration:
             is_close = change[self.core].max() <= 3 * slack[1] and change.max() <= CALM
             is_close = is_close and not self._is_returning(equation, wildness)
             if is_close and not (equation.chooser and equation.chooser.look_again()):
+                self._calm_far_controls(equation, slack)
                 return True
         value[:] = first
         return False
+
+    def _calm_far_controls(self, equation: Equation, slack: Array) -> None:
+        """A wild control where paths seldom go leaves the value alone, but ruins the policy."""
+        arrays = equation.value, equation.control, equation.chain.held, equation.wildness
+        fewest, kept = (equation.wildness > WILD).sum(), [array.copy() for array in arrays]
+        for _ in range(2 * NEWTON_TURNS if fewest and len(self.lattice.axes) == 1 else 0):
+            equation.linearise(renewal=0.5)
+            misfit = self._settle(equation, equation.chain, equation.source, self.discount, slack)
+            change = np.abs(equation.value - kept[0]) / (np.abs(kept[0]) + self.plan.scale)
+            if not (misfit <= 1 and change[self.core].max() <= 10 * slack[1]):
+                break
+            if (count := (equation.wildness > WILD).sum()) < fewest:
+                fewest, kept = count, [array.copy() for array in arrays]
+        for array, best in zip(arrays, kept, strict=True):
+            array[:] = best
 
     def _is_returning(self, equation: Equation, before: Array) -> bool:
         """The value hardly moves while a control is on its way back from too far."""
@@ -185,12 +206,16 @@ class Iteration:
         return misfit
 
 
+def _paid(equation: Equation, load: Array, rate: float) -> Array:
+    """At each node, to a chain that never left it."""
+    return np.where(equation.chain.held, equation.value, load / (rate + equation.chain.kill))
+
+
 def _strays(equation: Equation, load: Array, rate: float, scale: float) -> bool:
     """Whether the value is far from any mean of what the chain could be paid."""
     if equation.scheme.is_linear:
         return False
-    chain, value = equation.chain, equation.value
-    paid = np.where(chain.held, value, load / (rate + chain.kill))
+    value, paid = equation.value, _paid(equation, load, rate)
     low, high = paid.min(), paid.max()
     return not (
         value.min() >= low - 0.1 * (abs(low) + scale)

@@ -1,4 +1,4 @@
-"""Rewards that lie beyond where paths have been seen to go, and that no slope leads them to.
+"""Far places that matter, though paths have not been seen there: hidden rewards and rare landings.
 
 A grid around the paths cannot feel a far well or a step in a payoff, and widening it once or twice
 shows nothing. So each payoff is scanned along each axis. From the edge of the core, the chord that
@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dslc.compiler.laws import outcomes
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
@@ -31,11 +32,14 @@ NARROWEST = 0.02  # a lure's width, as a share of its distance
 def with_lures(problem: Problem, lands: Sequence[Terrain], cores: Sequence[Core]) -> list[Core]:
     """A core that gains none is returned itself."""
     found = list(cores)
-    if not problem.u.size or not (payoffs := problem.remember("grid lures", lambda: _all(problem))):
+    payoffs = problem.remember("grid lures", lambda: _all(problem)) if problem.u.size else []
+    if not payoffs and not problem.jumps:
         return found
     for a, terrain in enumerate(lands):
         for side in () if terrain.periodic else (-1, 1):
-            for lure in _on_side(problem, payoffs, lands, terrain, cores[a], side):
+            lures = [*_landings(problem, terrain, cores[a], side)]
+            lures += _on_side(problem, payoffs, lands, terrain, cores[a], side) if payoffs else []
+            for lure in lures:
                 known = found[a].lures
                 is_new = all(abs(lure.place - k.place) > 2 * (k.width + lure.width) for k in known)
                 if is_new and len(known) < MOST_LURES:
@@ -50,8 +54,28 @@ def _all(problem: Problem) -> list[Node]:
     for stop in problem.stops:
         if stop.kind == "when" and stop.trigger is not None:
             costs.append(nodes.where(stop.trigger, stop.cost, problem.terminal))
+    return [cost for cost in _idle(problem, costs) if degree(cost, problem.x) > 2]
+
+
+def _idle(problem: Problem, roots: list[Node]) -> list[Node]:
     idle = nodes.clip(nodes.zeros(problem.u.size), problem.lower, problem.upper)
-    return [c for c in substitute(costs, {problem.u: idle}) if degree(c, problem.x) > 2]
+    return substitute(roots, {problem.u: idle})
+
+
+def _landings(problem: Problem, terrain: Terrain, core: Core, side: int) -> Iterator[Lure]:
+    """Where a jump from the start lands, if it is too rare for the core to have gone near."""
+
+    def shifts() -> list[Node]:
+        sized = [(j, size) for j in problem.jumps for _, size in outcomes(j.size, 8)]
+        return _idle(problem, [substitute([j.shift], size)[0] for j, size in sized])
+
+    inputs = {TIME: np.full((1, 1), problem.start_time), problem.x: problem.start[:, None]}
+    moves = [s[terrain.index, 0] for s in evaluate(problem.remember("grid leaps", shifts), inputs)]
+    places = problem.start[terrain.index] + np.array(moves)
+    places = places[(terrain.walls[0].place < places) & (places < terrain.walls[1].place)]
+    far = (side * (terrain.warp(places) - core.centre)).max(initial=0)
+    if far > 1.5 * (core.high - core.low):
+        yield Lure(core.centre + side * far, max(core.width, far / 8))
 
 
 def _on_side(

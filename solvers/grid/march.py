@@ -18,6 +18,8 @@ from dslc.solvers.grid.plan import Deadline, Plan, Sheet, Slices
 from dslc.solvers.grid.scheme import WILD, schemes
 
 KEPT_NUMBERS = 1_500_000  # nodes times slices
+# Euler's steps after a break. A control can change the value at once, and BDF2 would overshoot that.
+WARY_STEPS = 3
 # Sees a mode's equation after each step, or after the steady state, with the step's length.
 Observer = Callable[[Mode, Equation, float], None]
 
@@ -112,7 +114,7 @@ class March:
         """With a chain that never changes, many steps take one native call."""
         equation, record, count = self.own, self.records[self.problem.mode], self.lattice.size
         equation.linearise()
-        strides, slack = clock.strides(times, euler=False), self.iteration.slack(self.steps, 0.0)
+        strides, slack = clock.strides(times, euler=1), self.iteration.slack(self.steps, 0.0)
         chunk = min(max(effort(equation) // 16, 1), len(strides))
         values, held = np.empty((chunk + 3, count)), np.empty((chunk, count))
         values[:3] = equation.value
@@ -140,13 +142,14 @@ class March:
             self.unsettled += misfit * share * self.plan.slack
 
     def _step(self, times: Array, kept: list[bool]) -> None:
-        euler, carried = self.observer is not None, np.empty(self.lattice.size)
+        euler = len(times) if self.observer else WARY_STEPS if self.own.chooser else 1
+        carried = np.empty(self.lattice.size)
         recent = {mode: np.tile(e.value, (3, 1)) for mode, e in self.equations.items()}
         for k, stride in enumerate(clock.strides(times, euler), 1):
             # The data of a stretch hold strictly inside it.
             time = times[k] + (1e-9 * stride + 1e-13 * times[k]) * (k == len(times) - 1)
             for mode, equation in self.equations.items():
-                past, known = recent[mode], 0 if euler else k - 1
+                past, known = recent[mode], max(k - euler, 0)
                 shift = sweeps.begin_step(
                     past, stride, known, self.plan.scale, equation.value, carried
                 )
@@ -154,7 +157,7 @@ class March:
                     _fill_dips(equation, past, carried, shift)
                 equation.move_to(time)
                 equation.confine()
-                if euler and k == 1:
+                if self.observer and k == 1:
                     self._measure_layer(equation)
                 self.iteration.step(equation, carried, shift, self.steps, 40 if k <= 2 else 12)
                 past[:2], past[2] = past[1:], equation.value

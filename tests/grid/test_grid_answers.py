@@ -132,6 +132,11 @@ ANSWERS = {
         f"{STEERED}; dx = u dt + 0.2 dW; terminal cost if(x > 1, -2, 0)",
         -0.04 * log(1 + (exp(50) - 1) * erfc(5 / sqrt(2)) / 2),
     ),
+    "a rare crash": (
+        "horizon 1; state S = 100; noise W; jump N rate 1e-4; dS = 0.05*S dW - 0.8*S dN"
+        "; terminal reward max(50 - S, 0)",
+        exp(-1e-4) * (30e-4 + 46e-8 / 2),
+    ),
     "periodic": (
         "horizon 1; state a = 3 periodic [-pi, pi]; noise W; da = 2 dt + dW; terminal cost cos(a)",
         cos(5) * exp(-0.5),
@@ -193,6 +198,15 @@ def test_an_infinite_optimum_fails(text):
     solution = dslc.solve(model(text), solver="grid", check=False)
     assert solution.status == "failed"
     assert "unbounded" in solution.result.notes[0]
+
+
+def test_unbounded_leverage_reaches_a_goal_as_often_as_browne_found():
+    text = (
+        "horizon 1; state X = 0.5; control p; noise W; dX = 0.1*p dt + 0.2*p dW"
+        "; stop when X <= 0 reward 0; stop when X >= 1 reward 1"
+    )
+    solution = dslc.solve(model(text), solver="grid", check=False)
+    assert solution.start_value == pytest.approx(normal(0.5), rel=1e-3)
 
 
 def test_an_undefined_cost_is_named():

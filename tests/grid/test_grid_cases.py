@@ -65,8 +65,9 @@ def test_value_and_policy_hold_over_the_region():
 
 
 def test_the_pendulum_agrees_with_a_simulation_of_its_policy():
-    solution = solved("pendulum", tol=2e-2, check=True)
-    assert solution.status == "converged"
+    solution = solved("pendulum", check=True)
+    assert solution.status == "local"
+    assert solution.error <= 1e-3 * solution.start_value
     assert [check.passed for check in solution.checks if check.name == "simulation"] == [True]
 
 
