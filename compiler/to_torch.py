@@ -136,7 +136,7 @@ class TorchFunction:
         batches = {tensor.shape[:-2] for tensor in tensors if tensor.ndim > 2}
         batch = next(iter(batches)) if len(batches) == 1 else np.broadcast_shapes(*batches)
         pairs = zip(self._results, self._outputs, strict=True)
-        return [values[slot].expand(*batch, *node.shape) for slot, node in pairs]
+        return [_expanded(values[slot], (*batch, *node.shape)) for slot, node in pairs]
 
     def retune(self, params: Mapping[Node, Array]) -> None:
         """Gives `param` nodes new values. What was zero, or a branch not taken, stays so."""
@@ -208,6 +208,10 @@ class TorchFunction:
                 needed.update(step[2])
                 kept.append(step)
         self._steps = kept[::-1]
+
+
+def _expanded(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return tensor if tensor.shape == shape else tensor.expand(shape)
 
 
 def _rows(rows: slice) -> Operation:

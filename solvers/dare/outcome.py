@@ -14,7 +14,7 @@ from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient
 from dslc.dsl.evaluate import evaluate, substitute
-from dslc.dsl.nodes import TIME, Node, apply
+from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.dare.costing import Cost
 from dslc.solvers.dare.equation import Equations, with_exits
 from dslc.solvers.dare.evidence import Evidence
@@ -24,6 +24,8 @@ from dslc.solvers.policy import Feedback, Policy
 
 _GAMES = (Feature.ADVERSARIAL_STOP, Feature.ADVERSARIAL_FAILURE)
 ROUNDING = 1e-9
+# A policy's loss is of second order in the residual, which may so be far above the tolerance.
+TRAINED_SHARE, TRAINED_TOLERANCES = 0.15, 150.0
 _WITHIN = 0.005  # the share of the paths beyond each end of the region
 
 
@@ -41,6 +43,8 @@ class Checkpoint:
         for mode, equation in self.equations.items():
             value = with_exits(equation.problem, equation.value)
             decisions = [o.side * (equation.value - o.payoff) + margin for o in equation.obstacles]
+            if _pays_only_to_stop(equation.problem):  # then a worthless stop is the network's noise
+                decisions = [where(apply("lt", equation.obstacles[0].payoff, 0), decisions[0], -1)]
             for obstacle in equation.obstacles:
                 value = apply("min" if obstacle.side > 0 else "max", value, obstacle.payoff)
             slope = gradient(value, equation.problem.x)
@@ -52,6 +56,16 @@ class Checkpoint:
                 control, value, slope, dict(zip(spans, decisions, strict=True))
             )
         return Policy(feedbacks)
+
+
+def _pays_only_to_stop(problem: Problem) -> bool:
+    """Whether it is an option, which costs nothing if it is never taken."""
+    payments = [problem.running, problem.terminal, *(jump.cost for jump in problem.jumps)]
+    return (
+        [stop.kind for stop in problem.stops] == ["optimally"]
+        and not (problem.failures or problem.constraints)
+        and all(map(nodes.vanishes, payments))
+    )
 
 
 def unjudged(problem: Problem, best: Checkpoint, method: str) -> Result:
@@ -97,6 +111,30 @@ def judged(
     if result.error is not None and (cost := quickly(0.95 * allowed)):
         return _as_its_cost(problem, result, cost)
     return _by_simulation(problem, result, request, work)
+
+
+def judged_throttled(problem: Problem, result: Result, request: Request, work: float) -> Result:
+    """The residual is that of a narrower problem, so only the simulated cost can be claimed."""
+    if result.value is None or result.control is None or result.error is None:
+        note = "The policy's paths reach a limit, and no policy was found that keeps within it."
+        return replace(result, error=None, notes=(note,))
+    note = "Paths reach a limit, so the policy is made to slow down just before it."
+    return _by_simulation(problem, replace(result, error=None, notes=(note,)), request, work)
+
+
+def is_trained(evidence: Evidence, request: Request) -> bool:
+    """Whether the residual along paths is small enough to call the policy nearly optimal."""
+    share = TRAINED_SHARE * abs(evidence.value)
+    most = max(share, TRAINED_TOLERANCES * request.allowed(evidence.value))
+    return max(evidence.own, evidence.scouted) <= most
+
+
+def unless_untrained(result: Result, evidence: Evidence, request: Request) -> Result:
+    """To know what a poor policy costs is not to have solved the problem."""
+    if result.status != "local" or is_trained(evidence, request):
+        return result
+    note = "Training ended with a large residual, so the policy may be far from the best."
+    return replace(result, status="failed", notes=(note, *result.notes))
 
 
 def _by_simulation(problem: Problem, result: Result, request: Request, work: float) -> Result:

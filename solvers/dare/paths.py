@@ -128,12 +128,26 @@ def follow(
     walk = _Walk(list(equations.values()), domain, counts, random)
     end = min(end, last_time(walk.problem))
     longest = (end - walk.t) / steps
-    moments = [(walk.t, walk.x, walk.mode)]
     while walk.t < end:
-        walk.advance(longest, end)
-        moments.append((walk.t, walk.x, walk.mode))
-    times, states, modes = map(np.array, zip(*moments, strict=True))
-    return Cloud(times, states, modes, counts[0], walk.exits(), walk.astray)
+        walk.advance(longest, end, walk.draw())
+    return walk.cloud()
+
+
+def twins(
+    equations: Equations, domain: Domain, count: int, steps: int, random: Generator
+) -> tuple[Cloud, Cloud]:
+    """The policy's paths, and paths under the same noise that take two of their steps at once."""
+    fine, coarse = (_Walk(list(equations.values()), domain, (count, 0), random) for _ in range(2))
+    end = last_time(fine.problem)
+    longest = (end - fine.t) / steps
+    while fine.t < end:
+        noise: list[Array] = []
+        while len(noise) < 2 and fine.t < end:
+            began, draws = fine.t, fine.draw()
+            fine.advance(longest, end, draws)
+            noise.append(draws * np.sqrt(fine.t - began))
+        coarse.advance(np.inf, fine.t, np.sum(noise, 0) / np.sqrt(fine.t - coarse.t))
+    return fine.cloud(), coarse.cloud()
 
 
 class _Walk:
@@ -156,6 +170,14 @@ class _Walk:
         self._scatter(slice(self.own + pushed, total))
         if pushed:
             self.offset[self.own : self.own + pushed, problem.working] = self._offsets(pushed)
+        self.moments = [(self.t, self.x, self.mode)]
+
+    def cloud(self) -> Cloud:
+        times, states, modes = map(np.array, zip(*self.moments, strict=True))
+        return Cloud(times, states, modes, self.own, self._exits(), self.astray)
+
+    def draw(self) -> Array:
+        return self.random.standard_normal((len(self.x), self.problem.diffusion.shape[1]))
 
     def _scatter(self, chosen: slice) -> None:
         problem, domain, random, shape = (
@@ -191,9 +213,9 @@ class _Walk:
         offsets: Array = np.nan_to_num(turn * np.where(turn > 0, *shifts))
         return offsets
 
-    def advance(self, longest: float, end: float) -> None:
+    def advance(self, longest: float, end: float, draws: Array) -> None:
         domain, y = self.domain, self.domain.coordinates(self.x)
-        drift, shock, variance, events = self._motion()
+        drift, shock, variance, events = self._motion(draws)
         if self.has_floor.any():
             height = np.where(self.has_floor, self.x - domain.floor, 1)
             shock, variance = shock / height, variance / height**2
@@ -226,9 +248,12 @@ class _Walk:
             self.crossings.append((inside, outside))
         self.t, self.mode = later, np.where(is_lost | has_left, ENDED, mode)
         self.x = self._wrapped(np.where((moves & ~is_lost)[:, None], x, self.x))
+        self.moments.append((self.t, self.x, self.mode))
 
-    def _motion(self) -> tuple[Array, Array, Array, list[tuple[Equation, Indices, Array, Array]]]:
-        """The drift, one draw of the noise and its variance, and each mode's rates and shifts."""
+    def _motion(
+        self, draws: Array
+    ) -> tuple[Array, Array, Array, list[tuple[Equation, Indices, Array, Array]]]:
+        """The drift, the noise for unit `draws`, its variance, and each mode's rates and shifts."""
         drift, shock, variance = np.zeros((3, *self.x.shape))
         events = []
         for i, equation in enumerate(self.equations):
@@ -239,14 +264,13 @@ class _Walk:
                 np.full(len(rows), self.t), self.x[rows], offset
             )
             drift[rows] = pull[..., 0]
-            draws = self.random.standard_normal((len(rows), noise.shape[2]))
             if noise.strides[0]:
                 shock[rows], variance[rows] = (
-                    np.einsum("nij,nj->ni", noise, draws),
+                    np.einsum("nij,nj->ni", noise, draws[rows]),
                     (noise**2).sum(2),
                 )
             else:
-                shock[rows], variance[rows] = draws @ noise[0].T, (noise[0] ** 2).sum(1)
+                shock[rows], variance[rows] = draws[rows] @ noise[0].T, (noise[0] ** 2).sum(1)
             if chances:
                 events.append((equation, rows, chances[0][..., 0], chances[1]))
         return drift, shock, variance, events
@@ -301,7 +325,7 @@ class _Walk:
             x[:, wraps] = low + (x[:, wraps] - low) % (high - low)
         return x
 
-    def exits(self) -> Points:
+    def _exits(self) -> Points:
         """Bisects each step that crossed an edge."""
         if not self.crossings:
             return Points(self.birth, self.x, self.mode, self.mode)[:0]

@@ -7,7 +7,7 @@
     loss = |F| + |dH/du| + |V(T) - g|,  each a root mean square
 
 Where H is not convex in u, the second term is the mean of H with V held fixed. The paper names no
-activation, batch or learning rate; those here are ours.
+activation, batch, learning rate or scale of the inputs; those here are ours.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
+from torch.optim.adam import adam
 
 from dslc.compiler.features import Feature, features
 from dslc.compiler.problem import Problem
@@ -50,6 +51,35 @@ def require_applicable(problem: Problem, name: str) -> None:
         raise ModelError(message, problem.model.lines.get("terminal"), hint)
 
 
+class _Adam:
+    """Torch's own, without the optimiser object, whose bookkeeping takes a tenth of a step."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self.tensors = tensors
+        self.means, self.squares = ([torch.zeros_like(w) for w in tensors] for _ in range(2))
+        self.counts = [w.new_zeros(()) for w in tensors]
+
+    def step(self, loss: Tensor, rate: float) -> None:
+        slopes = torch.autograd.grad(loss, self.tensors, materialize_grads=True)
+        with torch.no_grad():
+            adam(
+                self.tensors,
+                [slope.contiguous() for slope in slopes],
+                self.means,
+                self.squares,
+                [],
+                self.counts,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate,
+                weight_decay=0,
+                eps=1e-8,
+                maximize=False,
+            )
+
+
 class Published:
     def __init__(
         self,
@@ -65,10 +95,7 @@ class Published:
         visited = np.transpose([cloud.visited().min(0), cloud.visited().max(0)])
         box = np.where(np.isnan(problem.region), visited, problem.region)
         self.box = np.vstack([[problem.start_time, problem.end], box])
-        network, z = (
-            self._gated if name == "dgm-lstm" else self._plain,
-            nodes.stack([TIME, problem.x]),
-        )
+        network, z = self._gated if name == "dgm-lstm" else self._plain, self._inputs()
         final = final_values(problem)[problem.mode]
         own = network(z, 1)
         value = own + (final if name == "paper" else 0)
@@ -84,28 +111,28 @@ class Published:
             slope = problem.u - nodes.clip(problem.u - slope, problem.lower, problem.upper)
         missed = substitute([own + (0 if name == "paper" else -final)], {TIME: problem.end})[0]
         self.terms = equation.closed_loop([equation.residual, missed, slope, problem.u])
-        self.optimiser = torch.optim.Adam(self.weights.tensors.values(), fused=True)
+        self.optimiser = _Adam(list(self.weights.tensors.values()))
 
     def step(self, cloud: Cloud) -> float:
         residual, missed, slope, control = self.terms(*self._batch())
-        loss: Tensor = (residual.norm() + missed.norm() + slope.norm()) / math.sqrt(BATCH)
-        descent = loss
+        loss = descent = residual.norm() + missed.norm() + slope.norm()
         if not self.is_convex:
-            descent = (
-                loss - slope.norm() / math.sqrt(BATCH) + (slope.detach() * control).sum() / BATCH
-            )
-        self.optimiser.param_groups[0]["lr"] = LEARNING_RATE / (1 + self.steps / HALVING_STEPS)
+            descent = loss - slope.norm() + (slope.detach() * control).sum() / math.sqrt(BATCH)
+        if math.isfinite(found := loss.item() / math.sqrt(BATCH)):
+            rate = LEARNING_RATE / (1 + self.steps / HALVING_STEPS)
+            self.optimiser.step(descent / math.sqrt(BATCH), rate)
         self.steps += 1
-        if math.isfinite(found := loss.item()):
-            self.optimiser.zero_grad()
-            descent.backward()
-            self.optimiser.step()
-        return found
+        return float(found)
+
+    def _inputs(self) -> Node:
+        """Time and the states, with the box mapped to [-1, 1]."""
+        centre, half = self.box.mean(1), np.diff(self.box)[:, 0] / 2
+        unit = nodes.param("unit", 1 / np.where(half > 1e-6 * np.abs(centre), half, np.inf))
+        return (nodes.stack([TIME, self.problem.x]) - nodes.param("centre", centre)) * unit
 
     def _batch(self) -> tuple[Tensor, Tensor]:
-        points = self.weights.tensor(
-            self.random.uniform(self.box[:, 0], self.box[:, 1], (BATCH, len(self.box)))
-        )
+        low, high = self.box.T
+        points = self.weights.tensor(low + (high - low) * self.random.random((BATCH, len(low))))
         return points[:, 0], points[:, 1:]
 
     def _seems_convex(self, slope: Node) -> bool:

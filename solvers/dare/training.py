@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from dslc.compiler.failures import modes
@@ -21,11 +23,19 @@ from dslc.solvers.dare.controls import idle
 from dslc.solvers.dare.costing import policy_cost
 from dslc.solvers.dare.domain import Domain, growth_rate, unexplored
 from dslc.solvers.dare.equation import Equation, Equations, Weights, length
-from dslc.solvers.dare.evidence import weigh
+from dslc.solvers.dare.evidence import ASTRAY_SHARE, weigh
 from dslc.solvers.dare.fast import Fast
-from dslc.solvers.dare.outcome import Checkpoint, judged, unjudged
+from dslc.solvers.dare.outcome import (
+    Checkpoint,
+    is_trained,
+    judged,
+    judged_throttled,
+    unjudged,
+    unless_untrained,
+)
 from dslc.solvers.dare.paths import Cloud, follow
 from dslc.solvers.dare.published import Published, require_applicable
+from dslc.solvers.dare.throttle import throttled
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Feedback, Policy
 
@@ -33,6 +43,7 @@ TRAINING_SECONDS, SIMULATION_WORK = 30.0, 5.0
 HISTORY_POINTS = 300
 FIRST_REVIEW, LONGEST_ROUND = 7, 30  # in steps of the `fast` recipe
 MOST_RESCALINGS = 4
+PATIENCE = 56  # steps, after which a limit is blamed for a policy that is still poor
 WIDE, QUICK_SECONDS = 24, 1.0  # states, and the time of an assessment, beyond which paths are few
 AMPLE, ENOUGH = 0.03, 0.6  # of the tolerance: stop at once, and stop when progress is slow
 SLOW, STALLED = 0.5, 0.9  # the error's ratio over a round
@@ -71,13 +82,26 @@ class Snapshot:
 
 
 def solve(problem: Problem, request: Request) -> Result:
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), _one_thread():
         return Training(problem, request).run()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The tensors are small, and on a busy machine torch's threads mostly wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if before > 1:  # or else it may be the setting of a solve in another thread
+            torch.set_num_threads(before)
 
 
 class Training:
     def __init__(self, problem: Problem, request: Request) -> None:
         self.problem, self.request, self.began = problem, request, time.perf_counter()
+        self.whole = problem  # `problem` may come to be throttled
         self.random = np.random.default_rng(request.seed)
         budgets = [b for b in (request.options.get("budget"), request.budget) if b is not None]
         self.budget: float = min(budgets, default=TRAINING_SECONDS)
@@ -99,9 +123,13 @@ class Training:
             final = self._final()
             result = unjudged(self.problem, final, self.recipe.method)
             quickly = partial(
-                policy_cost, final.equations, self.domain, seconds=3 * self.work, random=self.random
+                policy_cost, final.equations, self.domain, seconds=4 * self.work, random=self.random
             )
-            result = judged(self.problem, result, self.request, self.work, quickly)
+            if self.problem is self.whole:
+                result = judged(self.problem, result, self.request, self.work, quickly)
+            else:
+                result = judged_throttled(self.whole, result, self.request, self.work)
+            result = unless_untrained(result, final.evidence, self.request)
             return replace(result, details=self._details())
         except KeyboardInterrupt:
             result = unjudged(self.problem, self.best or self._assess(), self.recipe.method)
@@ -111,6 +139,7 @@ class Training:
     def train(self) -> None:
         is_fast = isinstance(self.recipe, Fast)
         review, callback = FIRST_REVIEW if is_fast else 500, self.request.options.get("callback")
+        first = 0
         while True:
             loss = self.recipe.step(self.cloud)
             self.history.append((step := len(self.history) + 1, self.seconds, loss))
@@ -118,9 +147,26 @@ class Training:
             if (callback and self._is_stopped_by(callback)) or self.seconds >= self.budget:
                 return
             if step == review:
-                review += min(step, LONGEST_ROUND) if is_fast else step // 2
-                if self._review():
+                review += min(step - first, LONGEST_ROUND) if is_fast else step // 2
+                is_over = self._review()
+                if (is_over or step >= PATIENCE) and self._throttle():
+                    first, review = step, step + FIRST_REVIEW
+                elif is_over:
                     return
+
+    def _throttle(self) -> bool:
+        """Starts afresh with throttled controls, if a limit seems to keep the policy poor."""
+        if self.problem is not self.whole or self.best is None:
+            return False
+        is_covered = self.cloud.astray[: self.cloud.own].mean() <= ASTRAY_SHARE
+        if is_covered and is_trained(self.best.evidence, self.request):
+            return False
+        if (narrowed := throttled(self.problem)) is None:
+            return False
+        self.problem, self.merits, self.rescalings = narrowed, [], 0
+        self.recipe, self.domain, self.cloud = self._first_recipe()
+        self.best = None
+        return True
 
     def _is_stopped_by(self, callback: Callable[[Snapshot], object]) -> bool:
         paused = time.perf_counter()

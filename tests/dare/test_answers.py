@@ -26,7 +26,7 @@ def assert_holds(solution, truth):
     [
         *((name, 1e-3) for name in ("lq_jumps", "power_penalty", "kink", "fading_caution")),
         *(("actuator_hazard", 1e-3), ("execution", 3e-2)),
-        *(("american_put", 5e-3), ("stopper_game", 5e-2), ("double_well", 2e-2)),
+        *(("stopper_game", 5e-2), ("double_well", 2e-2)),
     ],
 )
 def test_shipped_models(name, tol):
@@ -100,3 +100,36 @@ def test_a_policy_that_is_not_shown_optimal_is_local_at_its_own_cost():
     solution = solved(model, tol=4e-3, check=True, callback=lambda now: now.step == 15)
     assert solution.status == "local"
     assert -solution.error <= solution.start_value - claimed(model) <= 0.01
+
+
+def test_a_poor_policy_is_not_local_however_well_its_cost_is_known():
+    """Paths should come to rest on the limit. Early in training they only creep towards it."""
+    model = dslc.parse("""horizon 2\nstate x = 1\ncontrol u\ndx/dt = u
+        constraint x >= 0\nrunning cost u^2/2 + 2*x""")
+    solution = solved(model, callback=lambda now: now.step == 14)
+    assert solution.status == "failed" and "large residual" in solution.notes[0]
+    assert solution.start_value > 1.01 * 4 / 3
+
+
+def test_the_policy_over_the_region_is_the_grids():
+    model = example("double_well")
+    t, x = np.random.default_rng(0).uniform([0, -2], [1, 2], (500, 2)).T
+    exact = dslc.solve(model, "grid", check=False).policy(t, x)
+    found = solved(model, tol=5e-3).policy(t, x)
+    assert np.linalg.norm(found - exact) < 2e-2 * np.linalg.norm(exact)
+
+
+def test_a_put_has_one_boundary():
+    model = example("american_put")
+    solution = solved(model)
+    assert_holds(solution, claimed(model))
+    assert [len(solution.boundary(t)) for t in (0, 0.5, 0.9, 0.99)] == [1] * 4
+    assert solution.boundary(0.5)[0] == pytest.approx(33.9858, rel=0.02)
+
+
+def test_a_stock_that_is_used_up():
+    model = dslc.parse("""horizon 2\ndiscount 0.3\nstate X = 1\ncontrol c in [0, inf]
+        dX/dt = -c\nconstraint X >= 0\nrunning reward sqrt(c)""")
+    solution = solved(model, tol=2e-2)
+    assert solution.status == "local"
+    assert solution.start_value == pytest.approx(math.sqrt((1 - math.exp(-1.2)) / 0.6), rel=5e-3)
