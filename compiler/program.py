@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from dslc.dsl import nodes
-from dslc.dsl.arrays import Array
+from dslc.dsl.arrays import ELEMENTWISE, Array
 from dslc.dsl.degree import ZERO, degrees
 from dslc.dsl.evaluate import evaluate, parts
 from dslc.dsl.nodes import Node
@@ -84,23 +84,30 @@ class Program:
         `lanes` has a role for each of `inputs`; the constants and the schedule are shared. Lanes
         run as array operations on a torch device, or where dense products make up the work.
         """
-        if lanes is None or (device == "cpu" and self._products <= MOST_COMPILED_PRODUCTS):
+        if lanes is None or (device == "cpu" and not self._is_dense):
             return self.native(lanes)
         from dslc.compiler.array_kernel import ArrayKernel
 
         return cast("Kernel", ArrayKernel(self, lanes, device))
 
     @cached_property
-    def _products(self) -> float:
-        """Multiplications in matrix products that have a constant or scheduled factor."""
-        patterns, count = self.fixed | self.timed, 0.0
+    def _is_dense(self) -> bool:
+        """Whether products with a constant or scheduled matrix are many, and most of the work."""
+        patterns, products, others = self.fixed | self.timed, 0.0, 0.0
         for node in nodes.walk(self.outputs, self.is_hoisted):
-            if node.op == "matmul" and not self.is_hoisted(node):
-                hoisted = filter(self.is_hoisted, node.args)
-                known = [patterns[arg] if arg in patterns else arg.array for arg in hoisted]
-                filled = min((np.count_nonzero(a) / np.size(a) for a in known), default=0)
-                count += filled * node.size * node.args[0].shape[1]
-        return count
+            if self.is_hoisted(node):
+                continue
+            known = [
+                patterns[a] if a in patterns else a.array
+                for a in operands(node)
+                if self.is_hoisted(a)
+            ]
+            if node.op == "matmul" and known:
+                filled = min(np.count_nonzero(factor) / factor.size for factor in known)
+                products += filled * node.size * node.args[0].shape[1]
+            elif node.op in ELEMENTWISE:
+                others += node.size
+        return products > max(MOST_COMPILED_PRODUCTS, 5 * others)
 
     def native(self, lanes: Sequence[Role] | None) -> Kernel:
         from dslc.compiler import native

@@ -122,9 +122,11 @@ def _trapezoid(at: Function, scores: Array, k: float) -> tuple[float, Array, flo
     prior = -(scores**2).sum(1) / 2 + np.log(cell) - scores.shape[1] * np.log(2 * np.pi) / 2
     height = prior - k * values
     weights = np.nan_to_num(np.exp(height - np.nanmax(height)))
+    is_slight = abs(k) * np.ptp(values[(weights > 1e-12) | ((scores**2).sum(1) < 56)]) < 1
     weights, values = weights / weights.sum(), np.where(weights > 0, values, 0)
     middle, size = weights @ values, float(weights @ np.abs(values))
-    if np.abs(k * (values - middle))[weights > 1e-12].max() < 1:  # a logarithm would lose digits
+    # Where the tilt is slight throughout, a logarithm would lose digits.
+    if not k or (is_slight and (scores.min(0) < -7).all() and (scores.max(0) > 7).all()):
         change = np.expm1(-k * (values - middle)) / -k if k else values - middle
         change = change * np.exp(prior) * (weights > 0)
         mean = change.sum()

@@ -132,3 +132,9 @@ def test_no_step_passes_over_an_exit(condition, time):
     text = "horizon 10; state x = 0, y = 0; dx = dt; dy = 2 dt; running cost 1;"
     found = dslc.simulate(model(text + f"stop when {condition} cost 0"))
     assert abs(found.mean - time) <= found.error + 1e-7 < 0.01
+
+
+def test_cole_hopf_counts_the_cost_of_reaching_a_flat_reward():
+    solution = oracle(QUIET.replace("0.1", "0.2") + "terminal cost if(x > 1, -2, 0)")
+    truth = -0.04 * math.log(1 + math.expm1(50) * math.erfc(5 / math.sqrt(2)) / 2)
+    assert abs(solution.value() - truth) <= solution.error < 1e-4
