@@ -5,6 +5,7 @@ python benchmarks/calibration.py [--first SEED] [--count N] [--solver NAME]... [
 
 import argparse
 import collections
+import itertools
 import time
 
 import known_answers
@@ -58,6 +59,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--minutes", type=float, default=1e9, help="start no model after this")
     parser.add_argument("--solver", action="append")
     parser.add_argument("--family", choices=known_answers.FAMILIES)
     parser.add_argument("--tol", type=float, default=1e-3)
@@ -68,7 +70,9 @@ def main():
         case = known_answers.generate(given.show, given.family)
         print(f"{case.text}\nexpect value = {case.value}")
         return
+    deadline = time.monotonic() + 60 * given.minutes
     seeds = range(given.first, given.first + given.count)
+    seeds = itertools.takewhile(lambda _: time.monotonic() < deadline, seeds)
     counts = study(seeds, given.solver or choice.NAMES, given.family, given.tol, given.check)
     print(f"| solver | {' | '.join(COLUMNS)} |\n|{'---|' * (len(COLUMNS) + 1)}")
     for name, count in counts.items():
