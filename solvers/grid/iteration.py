@@ -58,7 +58,13 @@ class Iteration:
         self, equation: Equation, carried: Array, shift: float, steps: int, turns: int
     ) -> None:
         extra = max(self.lattice.shape)  # good news may spread by only a cell in each iteration
-        self._iterate(equation, carried, shift, self.slack(steps, 0.01), turns, extra=extra)
+        slack, size = self.slack(steps, 0.01), abs(carried[self.lattice.start]) / shift
+        left = self._iterate(equation, carried, shift, slack, turns, extra=extra)
+        if left > CALM * (size + self.plan.scale):  # it has lost its way
+            equation.value[:] = carried / shift
+            equation.confine()
+            with equation.first_order():
+                self._iterate(equation, carried, shift, slack, turns, extra=extra)
         if equation.chooser:  # a dip below all that can be paid would be collected ever after
             low = _paid(equation, equation.source + carried, shift + self.discount).min()
             np.fmax(equation.value, low - DIP * (abs(low) + self.plan.scale), out=equation.value)

@@ -104,8 +104,11 @@ def _on_side(
         best = int(chords.argmin())
         gain = profile[0] - profile[best + 1]
         is_hidden = chords[best] < 1.5 * min(chords[0], 0) and gain > 1e-9 * abs(profile[0])
-        if is_hidden and (best < len(chords) - 1 or wall.kind in ("exit", "porous")):
-            far = distances[best + 1]
+        far = distances[best + 1]
+        # A payoff that falls ever further, steadily or in waves, has no place to aim for.
+        beyond = chords[distances[1:] > 10 * far]
+        is_alone = beyond.min() > chords[best] / 2 if len(beyond) else far < scan[-1] / 10
+        if is_hidden and is_alone and (best < len(chords) - 1 or wall.kind in ("exit", "porous")):
             halfway = distances[np.flatnonzero(profile[: best + 1] > profile[0] - gain / 2)[-1]]
             yield Lure(float(edge + side * far), float(max(far - halfway, NARROWEST * far)))
 

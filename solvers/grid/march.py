@@ -18,7 +18,7 @@ from dslc.solvers.grid.plan import Deadline, Plan, Sheet, Slices
 from dslc.solvers.grid.scheme import WILD, schemes
 
 KEPT_NUMBERS = 1_500_000  # nodes times slices
-# Euler's steps after a break. A control can change the value at once, and BDF2 would overshoot that.
+# Euler's steps after a break. A control can change the value at once, which BDF2 would overshoot.
 WARY_STEPS = 3
 # Sees a mode's equation after each step, or after the steady state, with the step's length.
 Observer = Callable[[Mode, Equation, float], None]

@@ -209,6 +209,14 @@ def test_unbounded_leverage_reaches_a_goal_as_often_as_browne_found():
     assert solution.start_value == pytest.approx(normal(0.5), rel=1e-3)
 
 
+@pytest.mark.parametrize("cost", ["x^2*sin(x)", "x*sin(x)", "-x^4", "(x - 50)^4"])
+def test_waves_and_slopes_do_not_stretch_the_domain(cost):
+    text = "horizon 1; state x = 0; control u in [-1, 1]; noise W; dx = u dt + dW; running cost "
+    with np.errstate(all="ignore"):
+        (axis,) = survey(prepare(model(text + cost)).problem, Deadline()).plan.axes
+    assert np.abs(axis.anchors).max() < 100
+
+
 def test_an_undefined_cost_is_named():
     path = Path(__file__).parents[1] / "bad_models" / "log_of_negative_state.oc"
     solution = dslc.solve(dslc.load(path), solver="grid", check=False)
