@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import dslc
+from dslc.solvers.dare.paths import twins
 from dslc.solvers.dare.training import Training
 from dslc.solvers.interface import Request
 from dslc.solvers.prepared import prepare
@@ -97,3 +98,13 @@ solution = dslc.solve({str(LQG)!r}, "dare", prior="none", check=False)
 print(solution.status, "casadi" in sys.modules)"""
     found = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert found.stdout.split() == ["converged", "False"]
+
+
+def test_twin_paths_share_their_noise():
+    problem = prepare(dslc.load(LQG.with_name("kink.oc"))).problem
+    with np.errstate(all="ignore"):
+        training = Training(problem, Request(lambda value: 1e-3, {"prior": "none"}))
+        fine, coarse = twins(training.recipe.equations, training.domain, 2000, 15, training.random)
+    assert len(coarse.times) == len(fine.times) // 2 + 1
+    assert coarse.states[-1] == pytest.approx(fine.states[-1], abs=1e-9)
+    assert fine.states[-1].std() == pytest.approx(1, rel=0.06)
