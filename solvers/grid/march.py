@@ -20,6 +20,7 @@ from dslc.solvers.grid.scheme import WILD, schemes
 KEPT_NUMBERS = 1_500_000  # nodes times slices
 # Euler's steps after a break. A control can change the value at once, which BDF2 would overshoot.
 WARY_STEPS = 3
+LEAP = 1e-3  # of the value's scale, the least change that may count as sudden
 # Sees a mode's equation after each step, or after the steady state, with the step's length.
 Observer = Callable[[Mode, Equation, float], None]
 
@@ -150,8 +151,11 @@ class March:
             time = times[k] + (1e-9 * stride + 1e-13 * times[k]) * (k == len(times) - 1)
             for mode, equation in self.equations.items():
                 past, known = recent[mode], max(k - euler, 0)
+                length = stride
+                if known and equation.chooser and self._has_leapt(past):
+                    known, length = 0, times[k - 1] - times[k]
                 shift = sweeps.begin_step(
-                    past, stride, known, self.plan.scale, equation.value, carried
+                    past, length, known, self.plan.scale, equation.value, carried
                 )
                 if known and equation.chooser and self.lattice.axes:
                     _fill_dips(equation, past, carried, shift)
@@ -165,6 +169,12 @@ class March:
                     self.observer(mode, equation, stride)
             if kept[k]:
                 self._keep(times[k])
+
+    def _has_leapt(self, past: Array) -> bool:
+        """Whether the last step changed the value so suddenly that it is no guide to the next."""
+        core = past[:, self.iteration.core]
+        before, last = np.abs(core[1:] - core[:-1]).mean(1)
+        return bool(last > max(2 * before, LEAP * self.plan.scale))
 
     def _measure_layer(self, equation: Equation) -> None:
         for _ in range(10):

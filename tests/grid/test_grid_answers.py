@@ -207,6 +207,11 @@ def test_unbounded_leverage_reaches_a_goal_as_often_as_browne_found():
     )
     solution = dslc.solve(model(text), solver="grid", check=False)
     assert solution.start_value == pytest.approx(normal(0.5), rel=1e-3)
+    problem = prepare(model(text)).problem
+    with np.errstate(all="ignore"):  # on a fine grid the value leaps only after some steps
+        plan = replace(survey(problem, Deadline()).plan, slack=1e-5, splits=2)
+        sheet = March(problem, plan.halved().halved().halved().halved(), Deadline()).solve()
+    assert -sheet.value[sheet.lattice.start] == pytest.approx(normal(0.5), rel=1e-2)
 
 
 @pytest.mark.parametrize("cost", ["x^2*sin(x)", "x*sin(x)", "-x^4", "(x - 50)^4"])
