@@ -247,11 +247,19 @@ class Refinement:
         found = extrapolate(np.array(levels))
         return np.asarray(found.error / self._allowed_at(found.value))
 
+    def _may_be_luck(self, sheet: Sheet) -> bool:
+        """Where a control meets a break in the payoff, errors of two orders can cancel."""
+        payoffs = schemes(self.problem)[self.problem.mode].payoffs
+        breaks = payoffs.switches.size or payoffs.exit
+        return bool(len(sheet.plan.axes) == 1 and sheet.steps and self.problem.u.size and breaks)
+
     def _is_done(self) -> bool:
         last, value = self.sheets[-1], self.value()
         allowed = self.request.allowed(float(value.value))
         if value.error > allowed:
             return self.cutoff > allowed  # a finer grid would not help
+        if len(self.sheets) < 4 and self._may_be_luck(last):
+            return False
         if self._work(last.plan.halved()) > SPARE_WORK[len(last.plan.axes)] * (
             8 if np.isfinite(self.problem.region).any() else 1
         ):

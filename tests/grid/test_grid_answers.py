@@ -132,6 +132,10 @@ ANSWERS = {
         f"{STEERED}; dx = u dt + 0.2 dW; terminal cost if(x > 1, -2, 0)",
         -0.04 * log(1 + (exp(50) - 1) * erfc(5 / sqrt(2)) / 2),
     ),
+    "a step with hardly any noise": (
+        f"{STEERED}; dx = u dt + 0.02 dW; terminal cost if(x > 1, -2, 0)",
+        -1.5 + 0.0004 * log(50 * sqrt(2 * pi)),
+    ),
     "a rare crash": (
         "horizon 1; state S = 100; noise W; jump N rate 1e-4; dS = 0.05*S dW - 0.8*S dN"
         "; terminal reward max(50 - S, 0)",
