@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,33 +62,31 @@ class _Run:
         return self.reduction.problem
 
     def automatically(self) -> Solution:
-        """An option that only some solvers have, such as `steps`, asks for one of them."""
-        wanted, first = self._options("auto").keys(), None
+        candidates = self._candidates()
+        solution = self.by(*next(candidates))
+        if solution.solver == "oracle" and solution.status == "failed":
+            solution = next((self.by(*other) for other in candidates), solution)
+        solution = self._with_second_opinion(solution)
+        if checks.fell_short(solution.result) and (other := next(candidates, None)):
+            rescue = self.by(other[0], f"{solution.solver} missed the tolerance")
+            return rescue if self._rescues(rescue, solution) else solution
+        return solution
+
+    def _candidates(self) -> Iterator[tuple[Solver, str]]:
+        """An option or a device that only some solvers take, such as `steps`, asks for those."""
+        options, found = self._options("auto"), False
+        errors: list[tuple[bool, int, ModelError]] = []  # first those of solvers with these options
         for solver, reason in choice.preferred(self.problem):
-            if not wanted <= solver.options.keys() or not (
-                solver.uses_devices or self.job.device == "cpu"
-            ):
+            try:
+                choice.checked_options(solver.name, solver.options, options)
+                choice.require_device(solver, self.job.device)
+            except ModelError as error:
+                errors.append((not options.keys() <= solver.options.keys(), len(errors), error))
                 continue
-            if first is None:
-                first = self._with_second_opinion(self.by(solver, reason))
-                if not checks.fell_short(first.result) and not (
-                    first.solver == "oracle" and first.status == "failed"
-                ):
-                    return first
-            elif self._rescues(
-                solution := self.by(solver, f"{first.solver} did not succeed"), first
-            ):
-                return solution
-            elif first.solver == "oracle":
-                first = solution
-            else:
-                break
-        if first is not None:
-            return first
-        for solver, _ in choice.preferred(self.problem):
-            choice.checked_options(solver.name, solver.options, self._options("auto"))
-            choice.require_device(solver, self.job.device)
-        raise choice.unsolvable(self.problem)
+            found = True
+            yield solver, reason
+        if not found:
+            raise min(errors)[-1] if errors else choice.unsolvable(self.problem)
 
     def _rescues(self, solution: Solution, failed: Solution) -> bool:
         """A sound result takes the place of one that missed its tolerance, unless it is worse."""
@@ -150,11 +148,8 @@ class _Run:
         self, result: Result, solver: Solver, reference: tuple[str, Result] | None
     ) -> Result:
         assert result.value is not None and result.policy is not None
-        written, job, allowed = (
-            self.reduction.written,
-            self.job,
-            self.tolerance.allowed(result.value),
-        )
+        written, job = self.reduction.written, self.job
+        allowed = self.tolerance.allowed(result.value)
         try:
             policy = result.policy()
         except ModelError as error:  # an oracle's policy may have to be tabulated first
@@ -170,23 +165,25 @@ class _Run:
 
     def _with_second_opinion(self, solution: Solution) -> Solution:
         """With one state a grid takes a moment, and shows whether a local optimum is the best."""
-        if not self.job.check or solution.solver != "ilqg" or self._options("auto"):
+        has_failed = solution.status == "failed"
+        is_open = has_failed or (solution.status == "local" and self.problem.x.size == 1)
+        if solution.solver != "ilqg" or not is_open or not self.job.check or self._options("auto"):
             return solution
-        grid = choice.solver_named("grid")
-        is_open = solution.status == "failed" or (
-            solution.status == "local" and self.problem.x.size == 1
-        )
-        if not is_open or choice.refusal(grid, self.problem):
-            return solution
-        budget = None if solution.status == "failed" else SECOND_OPINION_SECONDS
+        job = replace(self.job, budget=None if has_failed else SECOND_OPINION_SECONDS)
         try:
-            other = replace(self, job=replace(self.job, budget=budget)).by(
-                grid, "it does better than iLQG here"
-            )
+            grid = choice.required("grid", self.problem)
+            other = replace(self, job=job).by(grid, "it does better than iLQG here")
         except ModelError:
             return solution
-        if other.status == "failed" or other.result.value is None:
+        own, found = solution.result, other.result
+        if found.status == "failed" or found.value is None:
             return solution
-        allowed, sign = self.tolerance.allowed(other.result.value), self.problem.sign
-        result = checks.with_reference(solution.result, "grid", other.result, allowed, sign)
-        return replace(solution, result=result) if result.status == "verified" else other
+        if (
+            has_failed
+            or own.value is None
+            or found.value + (found.error or 0) < own.value - (own.error or 0)
+        ):
+            return other
+        allowed = self.tolerance.allowed(found.value)
+        compared = checks.with_reference(own, "grid", found, allowed, self.problem.sign)
+        return replace(solution, result=compared) if compared.status == "verified" else solution

@@ -62,7 +62,7 @@ class Curves:
 def solve_back(equations: Equations, last: Array, times: Array, tolerance: float) -> Array:
     """y at times[0], from y at times[-1]. The data may jump at the times between."""
     for early, late in reversed(list(itertools.pairwise(times))):
-        for stepper in _steps(equations, last, early, late, tolerance):
+        for stepper in _steps(equations, last, early, late, tolerance, np.ptp(times)):
             last = stepper.y
     return last
 
@@ -73,7 +73,7 @@ def trace_back(equations: Equations, last: Array, times: Array) -> Curves:
     pieces: list[tuple[float, list[Array]]] = []
     for early, late in reversed(list(itertools.pairwise(times))):
         held = []
-        for stepper in _steps(equations, last, early, late, FINE):
+        for stepper in _steps(equations, last, early, late, FINE, np.ptp(times)):
             held.append(stepper.dense_output())
             if len(held) == STEPS_HELD or stepper.status == "finished":
                 ago = [held[0].t_min, *(dense.t_max for dense in held)]
@@ -86,7 +86,7 @@ def trace_back(equations: Equations, last: Array, times: Array) -> Curves:
 
 
 def _steps(
-    equations: Equations, last: Array, early: float, late: float, tolerance: float
+    equations: Equations, last: Array, early: float, late: float, tolerance: float, whole: float
 ) -> Iterator[Any]:
     """The stepper after each step. Its clock is the time before `late`, to resolve stiff ends."""
     from scipy.integrate import DOP853, LSODA
@@ -107,7 +107,7 @@ def _steps(
         raise Escape(late)
     reach = np.abs(last) + 1e-6 * length * np.abs(slope)
     stepper = DOP853(
-        rate, 0, last, length, rtol=tolerance, atol=floor(reach), first_step=length / 16
+        rate, 0, last, length, rtol=tolerance, atol=floor(reach), first_step=min(length, whole / 16)
     )
     recent, milestone = np.inf, 0.0
     for count in range(1, MOST_STEPS):
@@ -136,9 +136,8 @@ def _steps(
     ahead = rate(stepper.t, stepper.y + 1e-9 * stepper.t * rate(stepper.t, stepper.y))
     is_steep = not np.abs(ahead).max() * stepper.t <= 1e4 * np.abs([last, stepper.y]).max()
     has_shrunk = np.abs(stepper.y).max() < np.abs(last).max()
-    raise (Escape if is_steep and not (has_shrunk and stepper.t > 0.999999 * length) else Stuck)(
-        late - stepper.t
-    )
+    fades_at_the_end = has_shrunk and stepper.t > 0.999999 * length
+    raise (Escape if is_steep and not fades_at_the_end else Stuck)(late - stepper.t)
 
 
 def _fitted(

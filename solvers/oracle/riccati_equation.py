@@ -14,14 +14,16 @@ M. P has the shape [mode, regime, d, d], with d = len(z).
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dslc.compiler import laws
 from dslc.compiler.failures import mode_after, modes
 from dslc.compiler.problem import Mode, Problem
+from dslc.compiler.program import Program
 from dslc.compiler.quadratic import affine_parts, continuous_state, quadratic_parts
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array, Indices
@@ -31,6 +33,7 @@ from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.model import Jump
 from dslc.dsl.nodes import TIME, Node
 
+MOST_COMPILED_ENTRIES = 3_000
 SOURCE = nodes.symbol("source")  # of a jump's size, where it is averaged point by point
 
 
@@ -121,6 +124,25 @@ class _ModeTerms:
             *(_linear_form(noise.T[j].T, problem) for j in np.flatnonzero(varies).tolist()),
         ]
         self.chances = list(self._chances())
+        self._inputs = {TIME: np.zeros((regimes.count, 1, 1)), regimes.symbol: regimes.values()}
+        self._fixed_now: Callable[[], list[Array]] = partial(evaluate, self.fixed, self._inputs)
+        is_timed = any(TIME in node.symbols for node in self.fixed)
+        if is_timed and sum(node.size for node in self.fixed) <= MOST_COMPILED_ENTRIES:
+            self._fixed_now = self._compiled()
+
+    def _compiled(self) -> Callable[[], list[Array]]:
+        """Coefficients that vary in time are read thousands of times."""
+        program, count = Program(list(self._inputs), self.fixed), self.regimes.count
+        found = [np.zeros((count, *node.shape)) for node in self.fixed]
+        inputs = [*(array[..., 0] for array in self._inputs.values()), *program.extras()]
+        outputs = [array.reshape(count, -1) for array in found]
+        call = program.kernel().bind((count,), inputs, outputs, program.table)
+
+        def fixed_now() -> list[Array]:
+            call()
+            return found
+
+        return fixed_now
 
     def _chances(self) -> Iterator[_Chance]:
         problem = self.problem
@@ -154,8 +176,8 @@ class _ModeTerms:
 
     def at(self, time: float, order: list[Mode]) -> Coefficients:
         count = self.regimes.count
-        inputs = {TIME: np.full((count, 1, 1), time), self.regimes.symbol: self.regimes.values()}
-        cost, drift, covariance, *noises = evaluate(self.fixed, inputs)
+        self._inputs[TIME][:] = time
+        inputs, (cost, drift, covariance, *noises) = self._inputs, self._fixed_now()
         decay = np.full((count, 1, 1), float(self.problem.discount))
         own = order.index(self.problem.mode)
         events = [Event(np.array(noises), own, np.arange(count))] if noises else []
