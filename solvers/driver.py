@@ -67,8 +67,12 @@ class _Run:
         if solution.solver == "oracle" and solution.status == "failed":
             solution = next((self.by(*other) for other in candidates), solution)
         solution = self._with_second_opinion(solution)
-        if checks.fell_short(solution.result) and (other := next(candidates, None)):
-            rescue = self.by(other[0], f"{solution.solver} missed the tolerance")
+        # With nothing to steer, sampling is sound wherever the grid's domain or values overflow.
+        is_passive = (
+            solution.status == "failed" and solution.solver == "grid" and not self.problem.controls
+        )
+        if (checks.fell_short(solution.result) or is_passive) and (other := next(candidates, None)):
+            rescue = self.by(other[0], f"{solution.solver} did not succeed")
             return rescue if self._rescues(rescue, solution) else solution
         return solution
 

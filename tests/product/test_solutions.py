@@ -162,3 +162,11 @@ def test_a_torch_device_gives_the_same_path_integral_as_native_code():
     assert on_torch == pytest.approx(native, rel=1e-9)
     with pytest.raises(dslc.ModelError, match="cpu only"):
         dslc.solve(example("lqg"), "ilqg", device="cpu:0")
+
+
+def test_auto_goes_on_to_sampling_where_the_grid_overflows():
+    text = "horizon 1; discount 0.05; state S = 100, A = 0; noise W; dS = 0.05*S dt + 0.2*S dW;"
+    asian = model(text + "dA = log(S) dt; terminal reward max(exp(A) - 100, 0)")
+    solution = dslc.solve(asian, tol=1e-2)
+    assert solution.status == "converged"
+    assert abs(solution.value() - 5.54682) <= solution.error
