@@ -118,10 +118,13 @@ class Equation:
         roots = [way_out.margin, way_out.cost, way_out.which]
         margin, cost, which = self.scheme.payoffs.at(roots, self.time[0], self.lattice.states)
         self.unpaid |= np.isnan(margin)
-        for a, axis in enumerate(self.lattice.axes):  # a strict inequality leaves its edge inside
-            for side in (side for side in (0, 1) if axis.kind(side) == "porous"):
+        for a, axis in enumerate(self.lattice.axes):
+            for side in (0, 1):
                 on_edge = self.lattice.moved(a, 2 * side - 1) == 0
-                margin = np.where(on_edge & (margin == 0), -1e-300, margin)
+                if axis.kind(side) == "porous":  # a strict inequality leaves its edge inside
+                    margin = np.where(on_edge & (margin == 0), -1e-300, margin)
+                elif axis.kind(side) == "exit":  # rounding may leave the wall a hair inside
+                    margin = np.where(on_edge & (margin < 0), 0.0, margin)
         self.exited = margin >= 0
         self._exit_cost = self._defined(cost, self.exited)
         cost = np.where(self.exited, self._exit_cost, cost)

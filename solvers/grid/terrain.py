@@ -94,7 +94,7 @@ def threshold(problem: Problem, scalar: Node) -> Threshold | None:
     def at(place: float) -> float:
         return float(evaluate([scalar], {x: np.full((x.size, 1), place)})[0].item())
 
-    step = 2.0 ** math.frexp(1 + abs(at(0)))[1] if math.isfinite(at(0)) else 1.0
+    step = 2.0**200  # so long that the constant term cannot blur the slope
     slope = (at(step) - at(0)) / step
     if not (math.isfinite(slope) and slope):
         return None

@@ -32,6 +32,7 @@ from dslc.solvers.simulation.verdict import Finding
 
 COLE_HOPF, FEYNMAN_KAC, BSDE = "Cole-Hopf", "Feynman-Kac", "regression BSDE"
 WORK = 55.0  # roughly core-seconds, for the fresh paths
+MORE_WORK = 4.0  # times as much, where that is cheap and would meet the tolerance
 ASTRAY = 0.25  # of the size of the cost
 AIM = 0.9  # of the allowed error
 FEWEST_EFFECTIVE = 100
@@ -185,16 +186,22 @@ def _with_dual_bound(result: Result, trainer: Trainer, trained: Trained) -> Resu
 def _on_fresh_paths(
     problem: Problem, policy: Policy, goal: Goal, allowed: Callable[[float], float], guess: float
 ) -> Finding:
-    """Twice, if the first value shows that the guess allowed too much."""
+    """Twice, if the guess allowed too much, or if the work was cheaper than counted."""
 
-    def aiming_at(value: float) -> Finding:
-        return converge(problem, policy, (), replace(goal, tolerance=AIM * allowed(value)))
+    def aiming_at(value: float, work: float) -> Finding:
+        aim = replace(goal, tolerance=AIM * allowed(value), work=work)
+        return converge(problem, policy, (), aim)
 
-    found = aiming_at(guess)
+    began = time.process_time()
+    found = aiming_at(guess, goal.work)
     if found.fault or found.verdict.error <= allowed(found.verdict.value):
         return found
-    was_met = found.verdict.error <= AIM * allowed(guess)
-    return aiming_at(found.verdict.value) if was_met else found
+    value, error = found.verdict.value, found.verdict.error
+    if error <= AIM * allowed(guess):
+        return aiming_at(value, goal.work)
+    is_cheap = (time.process_time() - began) * MORE_WORK < goal.work
+    is_near = error < math.sqrt(MORE_WORK) * allowed(value)
+    return aiming_at(value, MORE_WORK * goal.work) if is_cheap and is_near else found
 
 
 def _sample(paths: int, steps: int, spread: float) -> dict[str, int]:
