@@ -36,4 +36,6 @@ def extrapolate(levels: Array) -> Estimate:
     error = np.where(is_second_order, disagreement + size * np.where(is_steady, 0.06, 0.3), error)
     if len(steps) > 2:  # two small steps after a large one may be luck
         error = np.maximum(error, np.where(is_steady, 0, np.abs(steps[0]) / 64))
+    else:  # a turn among just three values says that they are not yet converging
+        error = np.where(ratio <= 0, 1.5 * size + 3 * np.abs(before), error)
     return Estimate(levels[-1] + gain * last, error, gain)
