@@ -97,11 +97,8 @@ class Program:
         for node in nodes.walk(self.outputs, self.is_hoisted):
             if self.is_hoisted(node):
                 continue
-            known = [
-                patterns[a] if a in patterns else a.array
-                for a in operands(node)
-                if self.is_hoisted(a)
-            ]
+            hoisted = filter(self.is_hoisted, operands(node))
+            known = [arg.array if arg.literal else patterns[arg] for arg in hoisted]
             if node.op == "matmul" and known:
                 filled = min(np.count_nonzero(factor) / factor.size for factor in known)
                 products += filled * node.size * node.args[0].shape[1]
