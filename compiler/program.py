@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from dslc.compiler.native import Kernel, Role
 
 MOST_COMPILED_PRODUCTS = 15_000  # written out, more would take over half a second to compile
+MOST_COMPILED_OPERATIONS = 500_000
 TABLE_OPERATIONS = ("lookup", "locate")
 
 
@@ -92,7 +93,7 @@ class Program:
 
     @cached_property
     def _is_dense(self) -> bool:
-        """Whether products with a constant or scheduled matrix are many, and most of the work."""
+        """Whether matrix products are many and most of the work, or the code would be huge."""
         patterns, products, others = self.fixed | self.timed, 0.0, 0.0
         for node in nodes.walk(self.outputs, self.is_hoisted):
             if self.is_hoisted(node):
@@ -104,7 +105,11 @@ class Program:
                 products += filled * node.size * node.args[0].shape[1]
             elif node.op in ELEMENTWISE:
                 others += node.size
-        return products > max(MOST_COMPILED_PRODUCTS, 5 * others)
+            elif node.op == "matmul" and min(*node.shape, node.args[0].shape[1]) > 1:
+                left, right = (found > ZERO for found in degrees(node.args, {}))
+                products += int(left.sum(0) @ right.sum(1))
+        is_huge = products + others > MOST_COMPILED_OPERATIONS
+        return is_huge or products > max(MOST_COMPILED_PRODUCTS, 5 * others)
 
     def native(self, lanes: Sequence[Role] | None) -> Kernel:
         from dslc.compiler import native

@@ -69,8 +69,10 @@ def with_reference(
         return result
     check = agreement(name, result, reference, allowed, sign)
     is_shown = check.passed and check.name == name and result.status != "failed"
-    status = "verified" if is_shown else result.status
-    return replace(result, status=status, checks=(*result.checks, check))
+    if is_shown:  # the notes of a local result are doubts about its optimality
+        notes = () if result.status == "local" else result.notes
+        result = replace(result, status="verified", notes=notes)
+    return replace(result, checks=(*result.checks, check))
 
 
 def judged(result: Result, allowed: float | None) -> Result:
