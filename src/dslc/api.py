@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from dslc.arguments import FilePath, given_accuracy, given_model
 from dslc.dsl.errors import ModelError
 from dslc.dsl.files import load_model, parse_model
 from dslc.dsl.model import Model
 from dslc.solvers import choice, driver
-from dslc.solvers.interface import Option, Progress, silent
+from dslc.solvers.interface import Progress, silent
 from dslc.solvers.prepared import written_problem
 from dslc.solvers.solution import Solution, read_points
 
@@ -23,11 +22,6 @@ if TYPE_CHECKING:
     from dslc.derivation import Derivation
     from dslc.simulation import Statistics
     from dslc.solvers.comparison import Comparison
-
-FilePath = str | os.PathLike[str]
-
-_WHOLE = (int, np.integer)
-_POSITIVE = Option(float, "")
 
 
 def load(path: FilePath, /, **settings: Any) -> Model:
@@ -70,13 +64,13 @@ def solve(
     Other keywords are options of that solver. A solve that misses its tolerance or fails a check
     returns with the status "failed". A wrong model or call raises ModelError.
     """
-    model = _model(model)
+    model = given_model(model)
     if warm is not None and not isinstance(warm, Solution):
         raise ModelError("`warm` is a Solution", hint="open a saved one with `dslc.load_solution`")
     job = driver.Job(
         solver=solver,
         options=options,
-        **_accuracy(tol, atol, seed, device),
+        **given_accuracy(tol, atol, seed, device),
         check=check,
         start=None if start is None else _start(model, start),
         warm=warm,
@@ -99,15 +93,15 @@ def check(
     """Run every solver that applies, against the oracle, each other and the `expect` lines."""
     from dslc.solvers.comparison import compare
 
-    job = driver.Job(solver, options, **_accuracy(tol, atol, seed, device), progress=progress)
-    return compare(_model(model), job)
+    job = driver.Job(solver, options, **given_accuracy(tol, atol, seed, device), progress=progress)
+    return compare(given_model(model), job)
 
 
 def derive(model: Model | FilePath) -> Derivation:
     """The Hamiltonian, the HJB and Riccati equations, and which solvers apply."""
     from dslc.derivation import derivation
 
-    return derivation(_model(model))
+    return derivation(given_model(model))
 
 
 def simulate(
@@ -134,7 +128,7 @@ def simulate(
     """
     from dslc import simulation
 
-    accuracy = _accuracy(1e-3 if tol is None else tol, atol, seed, device)
+    accuracy = given_accuracy(1e-3 if tol is None else tol, atol, seed, device)
     job = driver.Job(solver, options, **accuracy, check=False, progress=progress)
     if not isinstance(subject, Model | Solution):
         subject = open_subject(subject)
@@ -153,25 +147,6 @@ def is_saved_solution(path: FilePath) -> bool:
 
 def open_subject(path: FilePath) -> Model | Solution:
     return load_solution(path) if is_saved_solution(path) else load(path)
-
-
-def _model(model: Model | FilePath) -> Model:
-    if isinstance(model, Model):
-        return model
-    if not isinstance(model, str | os.PathLike):
-        raise ModelError("a model comes from `dslc.load` or `dslc.parse`")
-    return load(model)
-
-
-def _accuracy(tol: float, atol: float | None, seed: int, device: str) -> dict[str, Any]:
-    if not isinstance(seed, _WHOLE) or not 0 <= seed < 2**62:
-        raise ModelError(f"a seed is a whole number from 0 to 2^62, not `{seed}`")
-    return {
-        "tol": 0.0 if tol == 0 and atol else choice.checked("tol", _POSITIVE, tol),
-        "atol": atol and choice.checked("atol", _POSITIVE, atol),
-        "seed": int(seed),
-        "device": choice.checked_device(device),
-    }
 
 
 def _start(model: Model, start: tuple[float, ArrayLike]) -> tuple[float, Any]:
