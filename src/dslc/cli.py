@@ -30,6 +30,10 @@ COMMANDS = (
     "check",
     "simulate",
     "eval",
+    "adapt",
+    "sweep",
+    "export",
+    "report",
     "examples",
 )
 for name in COMMANDS:

@@ -1,0 +1,6 @@
+"""`dslc adapt`."""
+
+
+def command() -> None:
+    """Learn while controlling."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""`dslc report`."""
+
+
+def command() -> None:
+    """Write an HTML report."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""`dslc sweep`."""
+
+
+def command() -> None:
+    """Solve over a range of parameters."""
+    raise NotImplementedError
