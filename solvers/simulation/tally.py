@@ -6,7 +6,6 @@ Batches are cut and merged in the order of their paths, so no figure depends on 
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ import numpy as np
 
 from dslc.dsl.arrays import Array
 from dslc.solvers.interface import Progress
+from dslc.solvers.pool import available_cores
 from dslc.solvers.simulation.batch import LANES, Batch, Course
 
 MOST_KEPT = 2**18  # paths whose costs are kept for quantiles
@@ -166,10 +166,6 @@ def tally_of(batch: Batch, score: Score, first_path: int, count: int, steps: int
 
 def _thinned(costs: Array, thinning: int) -> Array:
     return (np.sort(costs) if thinning > 1 else costs)[thinning // 2 :: thinning].copy()
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def batch_width(course: Course, count: int) -> int:

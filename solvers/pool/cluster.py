@@ -1,0 +1,78 @@
+"""Workers on a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from itertools import islice
+from typing import Any
+
+from dslc.dsl.errors import ModelError
+from dslc.solvers.pool.tasks import Task, WorkerLost, carry_out, order_for, outcome_of
+
+CONNECTING_SECONDS, JOINING_SECONDS = 5, 30
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._client = _connected(address)
+        try:
+            self.size = self._checked_threads()
+        except BaseException:
+            self.close()
+            raise
+
+    def finished(
+        self, work: Callable[[Task], Any], tasks: Iterable[Task]
+    ) -> Iterator[tuple[int, Any]]:
+        from distributed import as_completed
+
+        waiting = enumerate(tasks)
+        running: dict[Any, int] = {}
+        arrivals = as_completed(loop=self._client.loop)
+        try:
+            while True:
+                for index, task in islice(waiting, max(2 * self.size - len(running), 0)):
+                    future = self._client.submit(carry_out, order_for(work, task), pure=False)
+                    running[future] = index
+                    arrivals.add(future)
+                if not running:
+                    return
+                future = next(arrivals)
+                yield running.pop(future), self._outcome(future)
+        except (CancelledError, OSError) as error:
+            raise ModelError(f"the scheduler at {self._address} was lost: {error}") from None
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _outcome(self, future: Any) -> Any:
+        from distributed import KilledWorker
+
+        try:
+            return outcome_of(future.result())
+        except KilledWorker:
+            return WorkerLost()
+
+    def _checked_threads(self) -> int:
+        try:
+            self._client.wait_for_workers(1, timeout=JOINING_SECONDS)
+        except TimeoutError:
+            hint = f"start one with `dask worker {self._address} --nthreads 1`"
+            raise ModelError(f"the cluster at {self._address} has no workers", hint=hint) from None
+        return int(sum(self._client.nthreads().values())) or 1
+
+
+def _connected(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ModelError("a cluster needs Dask", hint='pip install "dslc[cluster]"') from None
+    if not isinstance(address, str) or not address.strip():  # Dask would start a cluster of its own
+        raise ModelError("a cluster is a scheduler's address, such as tcp://127.0.0.1:8786")
+    try:
+        return Client(address.strip(), timeout=CONNECTING_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        hint = "`dask scheduler` starts one, and prints its address"
+        raise ModelError(f"no Dask scheduler answers at {address}: {error}", hint=hint) from None
