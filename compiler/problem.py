@@ -114,6 +114,10 @@ class Problem(System):
         vars(moved).update(start_time=time, start=state)
         return moved
 
+    def ending(self, time: float) -> Problem:
+        """The same problem with a fixed horizon."""
+        return replace(self, horizon=nodes.param("horizon", time), horizon_range=None)
+
     def rewritten(self, replacements: Mapping[Node, Operand], **changes: Any) -> Problem:
         """With `changes` to its fields, and then symbols replaced in every expression."""
         changed = replace(self, **changes)

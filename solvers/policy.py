@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dslc.compiler.problem import Mode
+from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import jacobian
@@ -37,6 +37,13 @@ class Policy:
     modes: Mapping[Mode, Feedback]
     # Times that crowd together where the policy changes fast, for those who step through it.
     mesh: Array | None = None
+    end: float | None = None  # the horizon that it chose, where that is free
+
+    def settled(self, problem: Problem) -> Problem:
+        """The problem that this policy runs in: a free horizon is fixed at the chosen one."""
+        if problem.horizon_range is None or self.end is None:
+            return problem
+        return problem.ending(float(np.clip(self.end, *problem.horizon_range)))
 
     def seen_through(self, own: Node, meaning: Node, x: Node) -> Policy:
         """In the state x, where this policy's `own` state is a linear function of x and time."""
@@ -54,7 +61,7 @@ class Policy:
             )
             for mode, feedback in self.modes.items()
         }
-        return Policy(feedbacks, self.mesh)
+        return Policy(feedbacks, self.mesh, self.end)
 
 
 def piecewise(name: str, knots: Array | None, coefficients: Array) -> Node:

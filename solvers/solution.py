@@ -81,6 +81,13 @@ class Solution:
             for c, (_, rows) in pairs
         }
 
+    @property
+    def horizon(self) -> float | None:
+        """The model's or, where it is free, the chosen one; None if no choice was found."""
+        if self.problem.horizon_range is None:
+            return self.problem.end
+        return self.result.details.get("horizon")
+
     @cached_property
     def region(self) -> Array:
         """A row of (lower, upper) for each state; infinite where the solution holds throughout."""
@@ -154,7 +161,7 @@ class Solution:
             mode: replace(f, decisions={spans[s]: d for s, d in f.decisions.items() if s in spans})
             for mode, f in moved.modes.items()
         }
-        return Policy(feedbacks, policy.mesh)
+        return replace(policy, modes=feedbacks)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         from dslc.solvers.storage import save
@@ -175,6 +182,7 @@ class Solution:
             "value": self.start_value,
             "error": None if self.error is None else float(self.error),
             "control": self.control,
+            **({"horizon": self.horizon} if self.problem.horizon_range else {}),
             "checks": [check.to_dict() for check in self.checks],
             "seconds": self.seconds,
             "method": self.result.method,
@@ -218,6 +226,9 @@ class Solution:
                     f"the data vary for ever, and the solution is accurate until t = {until:g}"
                 )
                 warnings.warn(message, RegionWarning, stacklevel=4)
+        if (times > (end := self.horizon or problem.end) * (1 + 1e-9)).any():
+            message = f"the solution ends at its chosen horizon, t = {end:g}"
+            warnings.warn(message, RegionWarning, stacklevel=4)
         if (times < problem.start_time).any():
             raise ModelError(f"the solution starts at t = {problem.start_time:g}")
         return times, states, is_batch
