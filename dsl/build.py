@@ -20,12 +20,14 @@ from dslc.dsl.expressions import Scope
 from dslc.dsl.model import Claim, Control, Jump, Model, SolverChoice, State, component_names
 from dslc.dsl.nodes import Node
 from dslc.dsl.parser import Syntax, parse_argument, parse_statements
-from dslc.dsl.reader import CONSTANT, OF_CONTROL, OF_STATE, Reader, finite
+from dslc.dsl.reader import CONSTANT, OF_CONTROL, OF_STATE, UNKNOWNS, Reader, finite
+from dslc.dsl.truths import read_uncertainty
+from dslc.dsl.unknowns import Unknowns
 
 Item = TypeVar("Item")
-_ONCE = ("horizon", "sense", "discount", "risk", "solver")
+_ONCE = ("horizon", "sense", "discount", "risk", "solver", "explore")
+_CLAIMS = ("expect_value", "expect_control", "expect_formula")
 _NO_HORIZON: tuple[Node, tuple[float, float] | None] = nodes.number(np.inf), None
-_UNCERTAINTY = ("unknown", "learn", "explore", "truth")
 
 
 def build_model(
@@ -33,10 +35,10 @@ def build_model(
 ) -> Model:
     """`settings` replaces params and starts, by numbers or by expressions in the language."""
     statements = parse_statements(source)
-    _refuse_uncertainty(statements)
     tables: dict[str, Array] = {}
     reader = Reader(Scope(lambda name: tables.setdefault(name, read_table(name))))
-    declared = Declarations(reader, {k: _setting(k, value) for k, value in settings.items()})
+    given = {name: _setting(name, value) for name, value in settings.items()}
+    declared = Declarations(reader, given, Unknowns(reader))
     declared.read(statements)
     model = _Builder(source, reader, declared, statements).model()
     return replace(model, tables=tables)
@@ -61,14 +63,6 @@ def _assigned(
     rows = reader.components(target, controls, "control")
     value = reader.column(written, len(rows), what, OF_STATE)
     return {int(row): value[i] for i, row in enumerate(rows)}
-
-
-def _refuse_uncertainty(statements: list[Syntax]) -> None:
-    hint = "dslc does not learn unknowns yet; give each a value with `param` or `let`"
-    if found := [s for s in statements if s.kind in _UNCERTAINTY]:
-        raise ModelError.joining(
-            ModelError(f"`{s.kind}` is not supported yet", s.span, hint) for s in found
-        )
 
 
 def _setting(name: str, value: Any) -> Syntax | Array:
@@ -118,12 +112,15 @@ class _Builder:
                 (),
             ),
             "region": self._region(),
-            "guess": self._guess(),
-            "claims": self._each(["expect_value", "expect_control", "expect_formula"], self._claim),
             "solver": self._only("solver", self._solver, None),
         }
         dynamics = Dynamics(reader, self.states)
         fields |= self._motion(dynamics, dynamics.read(self.by_kind["dynamics"]))
+        fields["uncertainty"] = read_uncertainty(self.declared.unknowns, self.statements, fields)
+        # From here on, an unknown stands for its prior mean.
+        fields |= self.declared.unknowns.settle(fields["uncertainty"], self.declared.params)
+        fields["guess"] = self._guess()
+        fields["claims"] = self._each(_CLAIMS, self._claim)
         if reader.errors:
             raise ModelError.joining(reader.errors)
         return Model(
@@ -199,7 +196,9 @@ class _Builder:
         return "reward" in words
 
     def _term(self, statement: Syntax) -> Node:
-        allowed = OF_CONTROL if statement.kind == "running" else OF_STATE
+        allowed = (
+            (*OF_CONTROL, *UNKNOWNS) if statement.kind == "running" else (*OF_STATE, "unknown")
+        )
         return self.reader.payment(statement.children[0], f"a {statement.kind}", allowed)
 
     def _coefficient(self, statement: Syntax) -> Node:
@@ -263,6 +262,10 @@ class _Builder:
                 if stray := node.symbols & set(sizes.values()) - {sizes.get(differential)}:
                     name = min(symbol.data for symbol in stray)
                     raise ModelError(f"the size `{name}` may multiply only its own jump")
+                held = [s.data for s in node.symbols if self.reader.roles[s] in UNKNOWNS]
+                if held and differential is not DT:
+                    message = f"the unknown `{min(held)}` cannot multiply `{differential.data}`"
+                    raise ModelError(message, hint="unknowns stand in the drift and the costs")
                 is_jump = any(c.differential is differential for c in declared.counters)
                 if state.kind == "integer" and not is_jump and not is_zero(node):
                     message = f"`{state.name}` is an integer state, so only jumps may move it"

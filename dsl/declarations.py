@@ -1,4 +1,4 @@
-"""The statements that introduce names: param, let, state, control, noise and jump."""
+"""The statements that introduce names: param, let, state, control, noise, jump and unknown."""
 
 from __future__ import annotations
 
@@ -12,20 +12,16 @@ from dslc.dsl import limits, nodes, operators
 from dslc.dsl.arrays import ROUNDING, Array
 from dslc.dsl.errors import ModelError, Span, closest
 from dslc.dsl.expressions import located
+from dslc.dsl.laws import law_kind, read_law
 from dslc.dsl.model import Control, Law, Noise, State
 from dslc.dsl.nodes import SCALAR, TIME, Node
 from dslc.dsl.parser import Syntax
 from dslc.dsl.reader import AT_JUMP, CONSTANT, OF_CONTROL, OF_STATE, Reader, finite, fitted
+from dslc.dsl.unknowns import Unknowns
 
-KINDS = ("param", "let", "state", "control", "noise", "jump")
+KINDS = ("param", "let", "state", "control", "noise", "jump", "unknown")
 RESERVED = ("t", "dt", "and", "or", "not")
 DT = nodes.symbol("dt")
-_LAWS = {
-    "normal": ("mean", "std"),
-    "uniform": ("a", "b"),
-    "exponential": ("mean",),
-    "choice": ("values", "probabilities"),
-}
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,7 @@ class Declarations:
 
     reader: Reader
     settings: Mapping[str, Syntax | Array]
+    unknowns: Unknowns
     applied: dict[str, Array] = field(default_factory=dict)
     params: dict[str, Node] = field(default_factory=dict)
     states: list[State] = field(default_factory=list)
@@ -70,7 +67,7 @@ class Declarations:
                 scope.broken.difference_update(token for token, _ in _names_of(statement))
                 sound.add(statement)
         for statement in declared:
-            if statement in sound and statement.kind not in ("param", "let"):
+            if statement in sound and statement.kind not in ("param", "let", "unknown"):
                 with self.reader.reporting(statement.span):
                     getattr(self, "_" + statement.kind)(statement, *statement.children)
 
@@ -88,6 +85,9 @@ class Declarations:
 
     def _check_settings(self, declared: list[Syntax]) -> None:
         settable = [s.children[0].text for s in declared if s.kind in ("param", "state")]
+        settable += [
+            s.children[0].text for s in declared if s.kind == "unknown" and not s.children[2]
+        ]
         for name in self.settings.keys() - set(settable):
             hint = closest(name, settable) or f"these can be set: {', '.join(settable)}"
             self.reader.errors.append(ModelError(f"`{name}` is not a param or a state", hint=hint))
@@ -114,6 +114,12 @@ class Declarations:
                 return _free_names(rest[0]) - bound
             case "param" | "state" if isinstance(setting := self.settings.get(name.text), Syntax):
                 rest = [setting, *rest[1:]]
+            case "unknown":
+                bound = {p.text for p in rest[0].children} if rest[0] else set()
+                parts = (size, rest[1], self.settings.get(name.text))
+                return (
+                    set().union(*(_free_names(p) for p in parts if isinstance(p, Syntax))) - bound
+                )
             case "control" | "noise":
                 rest = []
             case "jump":
@@ -131,6 +137,10 @@ class Declarations:
         elif statement.kind == "param":
             value = self._given(token, size, rest[0], "a param")
             scope.names[name] = self.params[name] = nodes.param(name, value.array)
+        elif statement.kind == "unknown" and rest[0]:
+            self.unknowns.introduce_function(statement)
+        elif statement.kind == "unknown":
+            self.params[name] = self.unknowns.introduce_parameter(statement, self._given)
         else:
             self._introduce_variable(statement)
 
@@ -189,12 +199,7 @@ class Declarations:
 
     def _size_symbol(self, syntax: Syntax) -> Node:
         token, size, law, *arguments = syntax.children
-        if law.text.lower() not in _LAWS:
-            known = ", ".join(f"{name}({', '.join(args)})" for name, args in _LAWS.items())
-            raise ModelError(f"there is no law `{law.text}`", law.span, f"the laws are {known}")
-        if len(arguments) != len(wanted := _LAWS[law.text.lower()]):
-            raise ModelError(f"write `{law.text}({', '.join(wanted)})`", law.span.to(syntax.span))
-        if size or law.text.lower() == "choice":
+        if law_kind(law, arguments) == "choice" or size:
             return nodes.symbol(token.text, self.reader.size(size))
         return nodes.symbol(token.text, max(self.reader.scope.build(a).size for a in arguments))
 
@@ -275,34 +280,8 @@ class Declarations:
 
     def _law(self, syntax: Syntax) -> Law:
         token, _, law, *written = syntax.children
-        symbol, kind = self.reader.scope.names[token.text], law.text.lower()
-        what = "the law of a size"
-        with located(law.span.to(syntax.span)):
-            if kind == "choice":
-                given = [self.reader.expression(w, what, OF_CONTROL) for w in written]
-                arguments = tuple(map(operators.as_column, given))
-            else:
-                arguments = tuple(
-                    self.reader.column(w, symbol.size, what, OF_CONTROL) for w in written
-                )
-            _check_law(kind, arguments)
-        return Law(symbol, kind, arguments)
-
-
-def _check_law(kind: str, arguments: tuple[Node, ...]) -> None:
-    first, last = arguments[0], arguments[-1]
-    if kind == "choice" and first.size != last.size:
-        raise ModelError(f"there are {first.size} values and {last.size} probabilities")
-    if last.value is None:
-        return
-    if kind == "choice" and ((last.value < 0).any() or abs(last.value.sum() - 1) > 1e-9):
-        raise ModelError(
-            f"probabilities are not negative and add up to 1, not {last.value.sum():g}"
-        )
-    if kind in ("normal", "exponential") and (last.value < 0).any():
-        raise ModelError(f"the {_LAWS[kind][-1]} of `{kind}` cannot be negative")
-    if kind == "uniform" and first.value is not None and (first.value > last.value).any():
-        raise ModelError("`uniform(a, b)` needs a <= b")
+        symbol = self.reader.scope.names[token.text]
+        return read_law(self.reader, symbol, law, written, "the law of a size", OF_CONTROL)
 
 
 def _correlation(given: Node, size: int) -> Node:

@@ -14,7 +14,7 @@ from dslc.dsl.expressions import AlreadyReported, Locals, located
 from dslc.dsl.model import State
 from dslc.dsl.nodes import SCALAR, Node
 from dslc.dsl.parser import Syntax
-from dslc.dsl.reader import AT_JUMP, Reader
+from dslc.dsl.reader import AT_JUMP, UNKNOWNS, Reader
 
 Piece = tuple[list[int], Node]  # some components of one state, and their increment
 
@@ -72,7 +72,7 @@ class Dynamics:
                 hint = f"write `{left.text} = (...) dt + (...) dW`"
                 raise ModelError(f"`{left.text}/dt` takes no differentials", part.span, hint)
         node = scope.build(right, local)
-        self.reader.checked(node, right, "the dynamics", (*AT_JUMP, "differential"))
+        self.reader.checked(node, right, "the dynamics", (*AT_JUMP, *UNKNOWNS, "differential"))
         if node.shape not in (SCALAR, (len(rows), 1)):
             sides = f"{operators.describe((len(rows), 1))}, and its right side is"
             raise ModelError(

@@ -64,6 +64,8 @@ class Scope:
     read_table: Callable[[str], Array]
     names: dict[str, Node] = field(default_factory=dict)
     definitions: dict[str, Syntax] = field(default_factory=dict)  # of `let f(z) = ...`
+    # Functions that their statements define: the unknown ones, and `switch` in a truth.
+    callables: dict[str, Callable[[list[Syntax], Locals], Node]] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
     differentials: set[Node] = field(default_factory=set)
     integers: dict[Node, tuple[Array, Array]] = field(default_factory=dict)
@@ -77,6 +79,10 @@ class Scope:
     def fresh(self) -> Scope:
         """The same names, with nothing yet counted against the limits."""
         return replace(self, origins={}, _calls=dict(self._calls), _evaluations=0, _entries=0)
+
+    def forget_calls(self) -> None:
+        """For when names have changed their meaning. Tables stay read."""
+        self._calls = {key: node for key, node in self._calls.items() if key[0] == "load"}
 
     def build(self, syntax: Syntax, local: Locals | None = None) -> Node:
         try:
@@ -151,7 +157,7 @@ class Scope:
             raise ModelError("`π` could be the constant or your own `pi`", hint="use one spelling")
         if name.lower() in functions.CONSTANTS and (name.islower() or name.lower() != "pi"):
             return functions.CONSTANTS[name.lower()]
-        if name in self.definitions or name in functions.BUILT_IN:
+        if name in (*self.definitions, *self.callables, *functions.BUILT_IN):
             raise ModelError(f"`{name}` is a function", hint=f"write `{name}(...)`")
         raise ModelError(f"`{name}` is not declared", hint=self._suggest(name, local))
 
@@ -341,6 +347,8 @@ class Scope:
         name = token.text
         if name in self.definitions:
             return self._apply_definition(name, [self.build(arg, local) for arg in written])
+        if name in self.callables:
+            return self.callables[name](written, local)
         if name in self.broken:
             raise AlreadyReported
         if name.lower() in ("if", "load"):
@@ -364,7 +372,7 @@ class Scope:
             mean = "the mean of a vector is `sum(v)/len(v)`"
             return ModelError("a mean-field term is not in the language yet", hint=mean)
         spelled = f"write `{functions.SPELLINGS[name]}`" if name in functions.SPELLINGS else None
-        near = closest(name, [*functions.BUILT_IN, *self.definitions])
+        near = closest(name, [*functions.BUILT_IN, *self.definitions, *self.callables])
         define = f"define it: `let {name}(z) = ...`"
         return ModelError(f"there is no function `{name}`", hint=spelled or near or define)
 

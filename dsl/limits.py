@@ -10,3 +10,5 @@ COMPUTED_ENTRIES = 100_000_000  # the entries of all those operations' results t
 MATRIX_POWER = 1_000
 INTEGER_VALUES = 100_000
 ERRORS_SHOWN = 20
+UNKNOWN_PARAMETERS = 100  # entries in all; the filter holds their joint covariance
+WINDOW = 500  # samples of an unknown function

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import Source, Span
 from dslc.dsl.nodes import Node
@@ -113,6 +114,70 @@ class SolverChoice:
 
 
 @dataclass(frozen=True, eq=False)
+class UnknownParameter:
+    name: str
+    symbol: Node
+    mean: Node  # of the prior, whose entries are independent
+    std: Node
+    span: Span
+    memory: float | None = None  # the moving average's weight on the past; None for Kalman-Bucy
+    noise: float = 0.0  # the standard deviation of a direct sample
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One use of an unknown function, which may read it at several points."""
+
+    symbol: Node  # stands for the function's values, a row for each point
+    points: Node  # a row of arguments for each
+    prior: Node
+
+
+@dataclass(frozen=True, eq=False)
+class UnknownFunction:
+    """A Gaussian process. `scale` and `length` shape its kernel until there are samples to fit."""
+
+    name: str
+    sites: tuple[Site, ...]
+    window: int
+    noise: float
+    kernel: Literal["rbf", "matern52"]
+    scale: float
+    length: float
+    span: Span
+
+    @property
+    def points(self) -> Node:
+        return nodes.stack((site.points for site in self.sites), self.sites[0].points.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Switch:
+    """A truth that moves on to its next alternative at random."""
+
+    symbol: Node  # which alternative holds, from 0
+    count: int
+    rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """The terms that hold unknowns, with their symbols still in place."""
+
+    parameters: tuple[UnknownParameter, ...]
+    functions: tuple[UnknownFunction, ...]
+    drift: Node
+    running: Node  # without the exploration term
+    terminal: Node
+    explore: Node
+    # By the symbol of a parameter or a site, where a `truth` line gives one. They may hold TIME,
+    # the symbols of `draws`, each drawn once a run, and those of `switches`.
+    truths: Mapping[Node, Node]
+    draws: tuple[Law, ...]
+    switches: tuple[Switch, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class System:
     """The dynamics, payments and rules that a `Model` and a `Problem` have in common.
 
@@ -150,6 +215,8 @@ class Model(System):
     settings: Mapping[str, Array]  # the params and starts that were set from outside the text
     tables: Mapping[str, Array]  # what `load` read, by file name
     lines: Mapping[str, Span]  # the first statement of each kind: "running", "horizon", ...
+    # The other fields say the offline problem: the unknowns' means, and the exploration term.
+    uncertainty: Uncertainty | None
     reader: Reader = field(repr=False)  # knows the names, for expressions given later
 
     @property

@@ -22,6 +22,7 @@ CONSTANT: tuple[str, ...] = ()
 OF_STATE = ("time", "state")
 OF_CONTROL = (*OF_STATE, "control")
 AT_JUMP = (*OF_CONTROL, "jump size")
+UNKNOWNS = ("unknown", "unknown function")
 
 _UNDEFINED = {
     "div": "it divides by zero",
@@ -74,10 +75,11 @@ class Reader:
         if wrong := {s.data: self.roles[s] for s in node.symbols if self.roles[s] not in allowed}:
             name = min(wrong)
             uses = (s.span for s in syntax.descendants() if s.text == name)
+            hint = "unknowns stand in the drift and the costs" if wrong[name] in UNKNOWNS else None
             raise ModelError(
                 f"{what} cannot depend on the {wrong[name]} `{name}`",
                 next(uses, syntax.span),
-                "use `let` for what varies" if what == "a param" else None,
+                "use `let` for what varies" if what == "a param" else hint,
             )
         self._check_constants(node, syntax.span)
         return node

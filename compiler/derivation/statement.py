@@ -11,6 +11,7 @@ from dslc.compiler.derivation.algebra import Expr, Name, op
 from dslc.compiler.derivation.document import Entry, Equation, Section, say
 from dslc.compiler.derivation.notation import Notation
 from dslc.compiler.derivation.typography import latex_name
+from dslc.compiler.derivation.unknowns import unknown_entries
 from dslc.compiler.features import is_bounded, is_random
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
@@ -24,6 +25,7 @@ def model_section(problem: Problem, show: Notation) -> Section:
         say(f"From `{problem.model.source.name}`."),
         *_params(problem, show),
         *_dynamics(problem, show),
+        *unknown_entries(problem.model.uncertainty, show),
         *_objective(problem, show),
         *_rules(problem, show),
     ]

@@ -71,7 +71,7 @@ def test_syntax_errors_come_together_even_after_an_unclosed_bracket():
         (MOVING + "jump N rate 1 size J ~ normal(0, 1)\nrunning cost J", "J", "jump size"),
         (SCALAR + "dx = x(t - 1) dt", "x(t - 1)", "a delay is not in the language"),
         (MOVING + "impulse control v", "impulse", "not in the language"),
-        (MOVING + "unknown b ~ normal(0, 1)", "unknown b ~ normal(0, 1)", "not supported yet"),
+        (MOVING + "unknown b ~ normal(0, 1)", "unknown b ~ normal(0, 1)", "in neither the drift"),
         (MOVING + "param a = 9^9^9", "9^9^9", "overflows"),
         (MOVING + "state y[10^9] = 0", "[10^9]", "limit"),
         (MOVING + "param a = sum(sum(1 for i in 1..9999) for j in 1..9999)", "1..9999", "limit"),
