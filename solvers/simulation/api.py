@@ -26,7 +26,7 @@ from dslc.solvers.simulation.tally import Score, run_paths
 from dslc.solvers.simulation.trace import Paths, recorded, region
 from dslc.solvers.simulation.verdict import Finding
 
-FEATURES = frozenset(Feature) - {Feature.FREE_HORIZON}
+FEATURES = frozenset(Feature)
 
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 DEFAULT_PATHS = 100_000  # where the steps are fixed
@@ -47,6 +47,7 @@ def estimate(
     device: str = "cpu",
 ) -> Estimate:
     """The policy's cost to an absolute error, or as well as `work` (about core-seconds) allows."""
+    problem = policy.settled(problem)
     goal = Goal(tolerance, work, seed, progress, cautious=True, device=device)
     with _arithmetic(problem):
         found = converge(problem, policy, (), goal)
@@ -78,6 +79,7 @@ def simulate(
     `tolerance` is absolute; without it, a thousandth of the mean or the spread is tried for.
     Each of `forced` is a failure, and the time at which it hits every running path.
     """
+    problem = policy.settled(problem)
     work = DEFAULT_WORK if tolerance is None and paths is None else PATIENT_WORK
     goal = Goal(tolerance, work, seed, progress, False, paths, threads, DISTRIBUTION_STEPS, device)
     with _arithmetic(problem):
@@ -90,6 +92,7 @@ def sample_paths(
     problem: Problem, policy: Policy, count: int, seed: int = 0, forced: Forced = ()
 ) -> Paths:
     """For plots. A path that meets a fault is not finite from there on."""
+    problem = policy.settled(problem)
     goal = Goal(None, SURVEY_WORK, seed, silent, False, 256, least_steps=512)
     with _arithmetic(problem):
         return recorded(converge(problem, policy, forced, goal).course, count)

@@ -40,6 +40,9 @@ class Plan:
             offset = self.focus / 4
             crowds += [start - offset + np.geomspace(offset, self.end - start + offset, 257)] * 2
         dates = [time for _, time in engine.loop.forced]
+        may_switch = bool(problem.constraints) or policy.end is not None
+        if engine.scheme.runge_kutta and policy.mesh is not None and may_switch:
+            dates += policy.mesh.tolist()  # bang-bang controls jump at their knots
         mesh = graded_mesh(problem, crowds, dates, self.end, self.steps)
         return Course(problem, engine, mesh, LEVELS, seed, self.rate)
 

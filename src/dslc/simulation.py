@@ -120,6 +120,10 @@ def statistics(
     choice.require_features("simulate", simulation.FEATURES, problem)
     forced = [forced for text in failures for forced in _forced(problem, text)]
     policy, source = _policy(problem, subject if rule is None else rule, job)
+    if problem.horizon_range and policy.end is None:
+        hint = "fix the horizon, or simulate a solution"
+        message = "a rule for the controls does not say which horizon to choose"
+        raise ModelError(message, problem.model.lines["horizon"], hint)
     began = time.perf_counter()
     relative, absolute = tolerance
     if relative is not None and "steps" not in counts:
@@ -153,7 +157,9 @@ def _policy(
 ) -> tuple[Policy, str]:
     choices = [s.span for s in problem.stops if s.kind in ("optimally", "adversarially")]
     choices += [failure.span for failure in problem.failures if failure.rate is None]
-    if isinstance(source, Model) and (problem.controls or choices or job.solver):
+    if isinstance(source, Model) and (
+        problem.controls or choices or job.solver or problem.horizon_range
+    ):
         source = driver.solve(source, replace(job, device="cpu"))
         if source.status == "failed":
             warnings.warn(f"the solve failed: {source.notes[0]}", stacklevel=4)
