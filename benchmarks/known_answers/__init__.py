@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from known_answers import classics, linear_quadratic, manufactured
+from known_answers import classics, linear_quadratic, manufactured, operations, options
 from known_answers.case import Case
 
 FAMILIES = {
@@ -10,9 +10,15 @@ FAMILIES = {
     "separable": manufactured.separable,
     "linear-quadratic": linear_quadratic.draw,
     "classic": classics.draw,
+    "option": options.draw,
+    "operations": operations.draw,
+    "faulty": manufactured.faulty,
 }
 # Manufactured models carry the most features, so they come up most often.
-_ROTA = ["manufactured", "linear-quadratic", "manufactured", "classic", "manufactured", "separable"]
+_ROTA = [
+    *("manufactured", "linear-quadratic", "option", "operations", "manufactured", "classic"),
+    *("separable", "manufactured", "operations", "linear-quadratic", "option", "faulty"),
+]
 
 
 def generate(seed: int, family: str | None = None) -> Case:

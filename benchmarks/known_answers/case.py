@@ -8,6 +8,7 @@ class Case:
     text: str
     value: float
     features: tuple[str, ...]
+    doubt: float = 1e-11  # the relative error of `value` itself
 
 
 def unit(rng) -> float:
@@ -21,3 +22,10 @@ def pick(rng, low, high) -> float:
 
 def written(array) -> str:
     return str(np.asarray(array).tolist())
+
+
+def one_of(makers, rng) -> Case:
+    """Each maker gives a text, a value and perhaps its doubt, and lends its name to the case."""
+    maker = makers[rng.integers(len(makers))]
+    text, value, *doubt = maker(rng)
+    return Case(text, float(value), (maker.__name__.replace("_", " "),), *doubt)

@@ -5,19 +5,19 @@ from math import erfc, exp, factorial, log, sqrt, tanh
 import numpy as np
 from scipy.linalg import expm
 
-from known_answers.case import Case, pick, unit
+from known_answers.case import Case, one_of, pick, unit
 
 
-def _normal(x):
+def normal(x):
     return erfc(-x / sqrt(2)) / 2
 
 
-def _call(S, K, r, drift, variance, T):
+def call(S, K, r, drift, variance, T):
     d = (log(S / K) + drift * T + variance / 2) / sqrt(variance)
-    return exp(-r * T) * (S * exp(drift * T) * _normal(d) - K * _normal(d - sqrt(variance)))
+    return exp(-r * T) * (S * exp(drift * T) * normal(d) - K * normal(d - sqrt(variance)))
 
 
-def _market(rng):
+def market(rng):
     K = unit(rng)
     S, r, sigma, T = (
         K * pick(rng, 0.85, 1.2),
@@ -30,14 +30,14 @@ def _market(rng):
 
 
 def jump_call(rng):
-    text, S, K, r, sigma, T = _market(rng)
+    text, S, K, r, sigma, T = market(rng)
     rate, m, s = pick(rng, 0.2, 3), pick(rng, -0.2, 0.1), pick(rng, 0.05, 0.25)
     drift = r - rate * (exp(m + s * s / 2) - 1)
     value = sum(
         exp(-rate * T)
         * (rate * T) ** k
         / factorial(k)
-        * _call(S, K, r, drift + k * (m + s * s / 2) / T, sigma**2 * T + k * s * s, T)
+        * call(S, K, r, drift + k * (m + s * s / 2) / T, sigma**2 * T + k * s * s, T)
         for k in range(80)
     )
     text += f"""horizon {T}
@@ -48,34 +48,34 @@ def jump_call(rng):
 
 
 def digital(rng):
-    text, S, K, r, sigma, T = _market(rng)
+    text, S, K, r, sigma, T = market(rng)
     text += f"horizon {T}\ndS = r*S dt + sigma*S dW\nterminal reward if(S > K, K, 0)"
-    return text, K * exp(-r * T) * _normal(
+    return text, K * exp(-r * T) * normal(
         (log(S / K) + (r - sigma**2 / 2) * T) / (sigma * sqrt(T))
     )
 
 
 def barrier_call(rng):
-    text, S, K, r, sigma, T = _market(rng)
+    text, S, K, r, sigma, T = market(rng)
     B = K * pick(rng, 0.6, 0.8)
-    mirrored = (B / S) ** (2 * r / sigma**2 - 1) * _call(B * B / S, K, r, r, sigma**2 * T, T)
+    mirrored = (B / S) ** (2 * r / sigma**2 - 1) * call(B * B / S, K, r, r, sigma**2 * T, T)
     text += f"""horizon {T}
         dS = r*S dt + sigma*S dW
         stop when S <= {B} reward 0
         terminal reward max(S - K, 0)"""
-    return text, _call(S, K, r, r, sigma**2 * T, T) - mirrored
+    return text, call(S, K, r, r, sigma**2 * T, T) - mirrored
 
 
 def early_call(rng):
     """With no dividend, a call is never exercised early, on dates or at any time."""
-    text, S, K, r, sigma, T = _market(rng)
+    text, S, K, r, sigma, T = market(rng)
     dates = f"at linspace({T}/4, {T}, 4)" * int(rng.integers(2))
     text += f"horizon {T}\ndS = r*S dt + sigma*S dW\nstop optimally {dates} reward max(S - K, 0)"
-    return text, _call(S, K, r, r, sigma**2 * T, T)
+    return text, call(S, K, r, r, sigma**2 * T, T)
 
 
 def perpetual_put(rng):
-    text, S, K, r, sigma, _ = _market(rng)
+    text, S, K, r, sigma, _ = market(rng)
     beta = 2 * r / sigma**2
     B = K * beta / (1 + beta)
     text += "horizon inf\ndS = r*S dt + sigma*S dW\nstop optimally reward max(K - S, 0)"
@@ -84,14 +84,14 @@ def perpetual_put(rng):
 
 def exchange(rng):
     """Margrabe's option, on correlated assets."""
-    text, S, K, _, sigma, T = _market(rng)
+    text, S, K, _, sigma, T = market(rng)
     other, rho = pick(rng, 0.15, 0.4), pick(rng, -0.8, 0.8)
     text = text.replace("noise W", f"state P = K\nnoise W[2] correlation [[1, {rho}], [{rho}, 1]]")
     text += f"""horizon {T}
         dS = r*S dt + sigma*S dW[1]
         dP = r*P dt + {other}*P dW[2]
         terminal reward max(S - P, 0)"""
-    return text, _call(S, K, 0, 0, (sigma**2 + other**2 - 2 * rho * sigma * other) * T, T)
+    return text, call(S, K, 0, 0, (sigma**2 + other**2 - 2 * rho * sigma * other) * T, T)
 
 
 def merton(rng):
@@ -173,5 +173,4 @@ _CLASSICS = [
 
 
 def draw(rng) -> Case:
-    classic = _CLASSICS[rng.integers(len(_CLASSICS))]
-    return Case(*classic(rng), (classic.__name__.replace("_", " "),))
+    return one_of(_CLASSICS, rng)

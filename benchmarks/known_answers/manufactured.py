@@ -28,8 +28,12 @@ class Design:
         self.drift = [self._drift(i) for i in range(size)]
         self.noise = self._noise()
         self.running, self.kicks = 0, [""] * size
+        self.H = self.generator()
+
+    def generator(self):
+        """What the drift and the noise add to the Hamiltonian."""
         slope = sp.Matrix([self.V.diff(y) for y in self.y])
-        self.H = (
+        return (
             sp.Matrix(self.drift).dot(slope)
             + (self.noise.T * sp.hessian(self.V, self.y) * self.noise).trace() / 2
             + self.caution * sum(entry**2 for entry in self.noise.T * slope) / 2
@@ -240,8 +244,38 @@ def coupled(rng) -> Case:
     lines += [*design.lines, f"running cost C/clock*({design.running} + ({design.state_cost()}))"]
     if design.horizon != sp.oo:
         lines.append(f"terminal cost C*({design.V.subs(s, design.horizon)})")
-    features.add(f"{size} states")
+    features |= {f"{size} states"} | ({"game"} if "adversarially" in features else set())
     return Case("\n".join(lines), C * design.start_value(), tuple(sorted(features)))
+
+
+def faulty(rng) -> Case:
+    """The design has no control, so its V is the value after a failure. The value before it is
+    chosen too, and the payment at the failure makes up the difference.
+    """
+    features = {name for name in ("discount", "state noise") if rng.random() < 0.4}
+    size, kind = rng.choice([1, 2], p=[0.8, 0.2]), str(rng.choice(["quadratic", "bounds"]))
+    design = Design(rng, size, features)
+    lines, C = _frame(design, rng)
+    first, broken, running = design.y[0], design.V, design.state_cost()
+    design.V = broken - (design.horizon - s) * design.pick(0.05, 0.2) * (1 + sp.sin(first) / 2)
+    design.H = design.generator()
+    within, push, _ = design.add_control(0, kind)
+    rate = design.pick(0.5, 2) * (1 + sp.cos(first) / 2 * int(rng.integers(2)))
+    payment = design.V - broken + (design.state_cost() - running) / rate
+    lines += [f"control u1{within}", f"noise W[{size}]"]
+    for i, y in enumerate(design.y):
+        lines += [
+            f"state x{i + 1} = L*({design.start[i]})\nlet {y} = x{i + 1}/L",
+            f"dx{i + 1} = L*({design.drift[i] + push * int(i == 0)})/clock dt"
+            f" + L/sqrt(clock)*({design.noise[i, i]}) dW[{i + 1}]",
+        ]
+    lines += [
+        f"fail u1 at rate ({rate})/clock cost C*({payment})",
+        f"running cost C/clock*({design.running} + ({running}))",
+        f"terminal cost C*({broken.subs(s, design.horizon)})",
+    ]
+    names = {*features, kind, "failure", f"{size} states"}
+    return Case("\n".join(lines), C * design.start_value(), tuple(sorted(names)))
 
 
 def separable(rng) -> Case:
