@@ -153,7 +153,8 @@ class _Run:
         shift, rows = np.zeros_like(self.x), np.arange(len(self.x))
         for i, (rule, rate) in enumerate(self.chances):
             self.clocks[i] += self._at(t, rate)[:, 0] * step
-            while (who := self.alive & (self.clocks[i] > self.alarms[i, rows, self.counts[i]])).any():
+            clock, alarms = self.clocks[i], self.alarms[i]
+            while (who := self.alive & (clock > alarms[rows, self.counts[i]])).any():
                 if rule in self.model.stops:
                     self._end(who, t, rule)
                 elif rule in self.model.failures:

@@ -50,9 +50,7 @@ def jump_call(rng):
 def digital(rng):
     text, S, K, r, sigma, T = market(rng)
     text += f"horizon {T}\ndS = r*S dt + sigma*S dW\nterminal reward if(S > K, K, 0)"
-    return text, K * exp(-r * T) * normal(
-        (log(S / K) + (r - sigma**2 / 2) * T) / (sigma * sqrt(T))
-    )
+    return text, K * exp(-r * T) * normal((log(S / K) + (r - sigma**2 / 2) * T) / (sigma * sqrt(T)))
 
 
 def barrier_call(rng):

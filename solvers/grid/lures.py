@@ -26,6 +26,7 @@ from dslc.solvers.grid.terrain import Terrain
 DISTANCES = np.geomspace(1e-3, 1e5, 4000)  # from the core's edge, in its extents
 MOST_LINES = 16
 MOST_LURES = 4
+BOTTOMLESS = 1e60
 NARROWEST = 0.02  # a lure's width, as a share of its distance
 
 
@@ -108,6 +109,7 @@ def _on_side(
         # A payoff that falls ever further, steadily or in waves, has no place to aim for.
         beyond = chords[distances[1:] > 10 * far]
         is_alone = beyond.min() > chords[best] / 2 if len(beyond) else far < scan[-1] / 10
+        is_alone &= gain < BOTTOMLESS  # it ends only where the arithmetic does
         if is_hidden and is_alone and (best < len(chords) - 1 or wall.kind in ("exit", "porous")):
             halfway = distances[np.flatnonzero(profile[: best + 1] > profile[0] - gain / 2)[-1]]
             yield Lure(float(edge + side * far), float(max(far - halfway, NARROWEST * far)))
