@@ -23,17 +23,21 @@ def rule_spans(model: Model) -> list[Span]:
     return [stop.span for stop in model.stops] + [failure.span for failure in model.failures]
 
 
-def stops(problem: Problem, feedback: Feedback) -> Node:
-    """1 where an exit, a chosen stop or an adversary's failure takes effect, and 0 elsewhere."""
+def acting(problem: Problem, feedback: Feedback) -> dict[Span, Node]:
+    """For each exit, chosen stop and adversary's failure: 1 where it acts, and 0 elsewhere."""
     dates = {stop.span: stop.dates for stop in problem.stops}
-    rules = [s.trigger for s in problem.stops if s.kind == "when" and s.trigger is not None]
+    rules = {s.span: s.trigger for s in problem.stops if s.kind == "when" and s.trigger is not None}
     for span, decision in feedback.decisions.items():
-        acts = apply("le", 0, decision)
+        rules[span] = apply("le", 0, decision)
         if (allowed := dates.get(span)) is not None:
             nearest = apply("smallest", apply("abs", TIME - allowed))
-            acts = acts * apply("le", nearest, 1e-9 * allowed[-1])
-        rules.append(acts)
-    return apply("largest", nodes.stack([0.0, *rules]))
+            rules[span] *= apply("le", nearest, 1e-9 * allowed[-1])
+    return rules
+
+
+def stops(problem: Problem, feedback: Feedback) -> Node:
+    """1 where any rule acts, and 0 elsewhere."""
+    return apply("largest", nodes.stack([0.0, *acting(problem, feedback).values()]))
 
 
 def crossings(problem: Problem, rule: Node, time: float, state: Array, region: Array) -> Array:

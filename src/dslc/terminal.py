@@ -15,6 +15,7 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from dslc.dsl.errors import ModelError
+    from dslc.exports import Export
     from dslc.simulation import Statistics
     from dslc.solvers.comparison import Comparison
     from dslc.solvers.interface import Check, Progress
@@ -22,12 +23,13 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 0.7  # before a progress bar appears
 MOST_SHOWN = 8  # entries of a vector
-_STATUS = {
-    "verified": ("bold green", "an independent method agrees"),
-    "converged": ("green", "the solver's own checks pass"),
-    "local": ("yellow", "this is what the policy achieves; a better one may exist"),
-    "failed": ("bold red", "do not rely on this result"),
+STATUS_MEANINGS = {
+    "verified": "an independent method agrees",
+    "converged": "the solver's own checks pass",
+    "local": "this is what the policy achieves; a better one may exist",
+    "failed": "do not rely on this result",
 }
+_STYLES = {"verified": "bold green", "converged": "green", "local": "yellow", "failed": "bold red"}
 
 
 def console(stderr: bool = False) -> Console:
@@ -85,7 +87,7 @@ def _show_table(table: Table) -> None:
 
 
 def _status(solution: Solution) -> Text:
-    style, meaning = _STATUS[solution.status]
+    style, meaning = _STYLES[solution.status], STATUS_MEANINGS[solution.status]
     return Text.assemble((solution.status, style), (f": {meaning}", "dim"))
 
 
@@ -99,11 +101,13 @@ def show_solution(solution: Solution) -> None:
         for name, (low, high) in zip(solution.problem.state_names, solution.region, strict=True)
         if math.isfinite(low) or math.isfinite(high)
     ]
+    is_chosen = solution.problem.horizon_range and solution.horizon is not None
     how = f"{solution.solver} ({solution.result.method}) in {solution.seconds:.2g} s"
     _show_rows(
         [
             ("value", [value]),
             ("control", [f"{name} = {_control(v)}" for name, v in solution.control.items()]),
+            ("horizon", [f"{solution.horizon:.6g}"] if is_chosen else []),
             ("status", [_status(solution)]),
             ("checks", [_check(check) for check in solution.checks]),
             ("solver", [Text.assemble(how, (f", because {solution.reason}", "dim"))]),
@@ -148,7 +152,7 @@ def show_comparison(comparison: Comparison) -> None:
     rows: list[tuple[str, Sequence[str | Text]]] = []
     for solution in comparison.solutions:
         value = with_bar(solution.start_value, solution.error)
-        status = (solution.status, _STATUS[solution.status][0])
+        status = (solution.status, _STYLES[solution.status])
         line = Text.assemble(f"{value}  ", status, (f"  {solution.seconds:.2g} s", "dim"))
         reasons = solution.notes[:1] if solution.status == "failed" else ()
         rows.append((f"  {solution.solver}", [line, *map(_check, solution.checks), *reasons]))
@@ -156,6 +160,17 @@ def show_comparison(comparison: Comparison) -> None:
         (f"  {name}", [Text(f"skipped: {why}", "dim")]) for name, why in comparison.skipped.items()
     ]
     _show_rows([*rows, ("  checks", [_check(check) for check in comparison.checks])])
+
+
+def show_export(export: Export) -> None:
+    facts = export.facts
+    rows = [("wrote", [str(path) for path in export.files])]
+    rows += [("x", [_listed(facts["states"])]), ("u", [_listed(facts["controls"]) or "none"])]
+    rows.append(("stop", [f"{i}: {rule}" for i, rule in enumerate(facts["rules"], 1)]))
+    if export.to == "c":
+        sizes = f"{facts['constant_bytes']:,} bytes of constants, {facts['stack_bytes']:,} of stack"
+        rows += [("call", [f"{facts['name']}_policy(t, x, u)"]), ("needs", [sizes])]
+    _show_rows(rows)
 
 
 def show_columns(titles: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,0 +1,146 @@
+"""`export`: a solution's policy and stop rule, to run without Python."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dslc import api
+from dslc.arguments import FilePath, given_accuracy
+from dslc.dsl.errors import ModelError
+from dslc.exports.controller import Controller, controller
+from dslc.exports.description import interface
+from dslc.exports.vectors import Vectors, vectors
+from dslc.solvers.solution import Solution
+from dslc.solvers.storage import replacing
+
+TARGETS = {".c": "c", ".h": "c", ".onnx": "onnx"}
+_MARKS = (b"dslc export", b"mode,t,")  # one of these is at the top of each file that we write
+
+
+@dataclass(frozen=True)
+class Export:
+    to: str
+    files: tuple[Path, ...]  # the code first, and the test vectors last
+    status: str  # of the solution
+    facts: Mapping[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        files = [str(path) for path in self.files]
+        return {"to": self.to, "files": files, "status": self.status, **self.facts}
+
+
+def export(
+    solution: Solution | FilePath,
+    to: str | None = None,
+    out: FilePath | None = None,
+    *,
+    name: str | None = None,
+    seed: int = 0,
+) -> Export:
+    """Write the policy and stop rule as "c" (NAME.c, NAME.h) or "onnx", with test vectors.
+
+    `out` is a file or a folder; by default the files are named after the solution, in the working
+    folder. `to` defaults to what the suffix of `out` says, or else C. `name` starts every C
+    identifier, and defaults to the file's name.
+    """
+    given_accuracy(1.0, None, seed, "cpu")
+    to = _target(to, out)
+    solution, stem = _given_solution(solution)
+    path = _main_path(out, stem, to)
+    guarded = controller(solution)
+    tests = vectors(guarded, seed)
+    contents, facts = _as_c(guarded, tests, path, name) if to == "c" else _as_onnx(guarded, path)
+    contents[path.with_name(f"{path.stem}_vectors.csv")] = tests.to_csv().encode()
+    _write(contents, chosen=None if out is None else Path(out))
+    if solution.status == "failed":
+        reason = " ".join(solution.notes[:1])
+        warnings.warn(f"the exported policy is that of a failed solve: {reason}", stacklevel=2)
+    facts |= interface(guarded) | {"vectors": len(tests.rows)}
+    return Export(to, tuple(contents), solution.status, facts)
+
+
+def _target(to: str | None, out: FilePath | None) -> str:
+    implied = TARGETS.get(Path(out or "").suffix.lower())
+    target = str(to or implied or "c").lower()
+    if target not in TARGETS.values():
+        raise ModelError(f"a policy is exported to c or onnx, not to `{to}`")
+    if implied not in (None, target):
+        raise ModelError(f"{out} is no name for a file of {target.upper()}")
+    if target == "onnx" and importlib.util.find_spec("onnx") is None:
+        hint = "install it with `pip install onnx`, or install dslc with its extra `onnx`"
+        raise ModelError("writing ONNX needs the package onnx", hint=hint)
+    return target
+
+
+def _given_solution(given: Solution | FilePath) -> tuple[Solution, str]:
+    if isinstance(given, Solution):
+        return given, Path(given.model.source.name.replace("<text>", "policy")).stem
+    if not isinstance(given, str | os.PathLike) or Path(given).suffix == ".oc":
+        hint = "solve the model first: `dslc solve MODEL --out FILE.npz`, or `dslc.solve`"
+        raise ModelError("what is exported is a solution", hint=hint)
+    return api.load_solution(given), Path(given).stem
+
+
+def _main_path(out: FilePath | None, stem: str, to: str) -> Path:
+    path = Path(out or "")
+    if path.is_dir() or str(out).endswith("/"):
+        return path / f"{stem}.{to}"
+    known = path.suffix.lower() in TARGETS
+    return path.with_suffix(f".{to}") if known else path.with_name(f"{path.name}.{to}")
+
+
+def _as_c(
+    guarded: Controller, tests: Vectors, path: Path, name: str | None
+) -> tuple[dict[Path, bytes], dict[str, Any]]:
+    from dslc.exports.c_files import c_files
+
+    header = path.with_suffix(".h")
+    if not header.name.isprintable() or re.search(r"""["'\\]|\?\?""", header.name):
+        raise ModelError(f"C cannot include a file named {header.name!r}", hint="give `--out`")
+    name = _identifier(path.stem) if name is None else name
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise ModelError(
+            f"`{name}` is not a C name", hint="use a letter, then letters, digits or _"
+        )
+    files = c_files(guarded, tests, name, header.name)
+    facts = {"name": name, "constant_bytes": files.constant_bytes, "stack_bytes": files.stack_bytes}
+    return {path: files.source.encode(), header: files.header.encode()}, facts
+
+
+def _identifier(stem: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")
+    return name if name[:1].isalpha() else f"policy_{name}".rstrip("_")
+
+
+def _as_onnx(guarded: Controller, path: Path) -> tuple[dict[Path, bytes], dict[str, Any]]:
+    from dslc.exports.onnx_file import onnx_file
+
+    return {path: onnx_file(guarded)}, {}
+
+
+def _write(contents: Mapping[Path, bytes], chosen: Path | None) -> None:
+    """All are drafted before any is replaced. A file that the user did not name may be theirs."""
+    for path in contents:
+        if path != chosen and path.is_file() and not _is_ours(path):
+            hint = "move it, or give another name with `--out`"
+            raise ModelError(f"{path} is not from an export, and would be overwritten", hint=hint)
+    with contextlib.ExitStack() as drafts:
+        for path, content in contents.items():
+            file = drafts.enter_context(replacing(path))
+            file.write(content)
+            file.flush()
+
+
+def _is_ours(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        top = file.read(64)
+        return not top or any(mark in top for mark in _MARKS)
+    return False

@@ -1,0 +1,36 @@
+"""What an exported file says of its origin."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from dslc import terminal
+from dslc.exports.controller import Controller
+
+
+def origin(controller: Controller) -> list[str]:
+    solution = controller.solution
+    settings = [
+        f"{name} = {np.squeeze(value).tolist() if value.size <= 8 else 'an array'}"
+        for name, value in solution.model.settings.items()
+    ]
+    return [
+        f"Written by dslc export from {Path(solution.model.source.name).name}.",
+        *[f"Set: {', '.join(settings)}."] * bool(settings),
+        f"Solver: {solution.solver} ({solution.result.method}).",
+        f"Value: {terminal.with_bar(solution.start_value, solution.error).replace('±', '+-')}.",
+        f"Status: {solution.status}; {terminal.STATUS_MEANINGS[solution.status]}.",
+    ]
+
+
+def interface(controller: Controller) -> dict[str, list[str]]:
+    """What each position or number stands for. Rules count from 1, and the others from 0."""
+    failed = [", ".join(law.failed) for law in controller.laws]
+    return {
+        "states": list(controller.problem.state_names),
+        "controls": controller.problem.control_names,
+        "rules": [span.text for span in controller.rules],
+        "modes": [f"{names} failed" if names else "every control works" for names in failed],
+    }
