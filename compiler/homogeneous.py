@@ -12,18 +12,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dslc.compiler.dependence import additive_terms
 from dslc.compiler.features import Feature, features
+from dslc.compiler.powers import bends_one_way, powers, scalar_terms
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import NUMPY, Array
-from dslc.dsl.degree import degree, degrees, depends
+from dslc.dsl.calculus import jacobian
+from dslc.dsl.degree import degree, depends, is_zero
 from dslc.dsl.evaluate import evaluate, lower, split_inputs, substitute
 from dslc.dsl.nodes import Node
 
 _FEATURES = {
     *(Feature.NOISE, Feature.STATE_NOISE, Feature.CONTROLLED_NOISE, Feature.JUMPS),
-    *(Feature.DISCOUNT, Feature.ENDLESS, Feature.BOUNDS, Feature.STATE_CONSTRAINT),
+    *(Feature.DISCOUNT, Feature.ENDLESS, Feature.BOUNDS, Feature.STATE_CONSTRAINT, Feature.EXIT),
 }
 ANY = -np.inf  # the order of zero and of infinity; NaN is that of what does not scale
 
@@ -32,7 +33,7 @@ ANY = -np.inf  # the order of zero and of infinity; NaN is that of what does not
 class Scaling:
     power: float  # p
     amounts: Array  # 1 for each control that scales with wealth, 0 for a share
-    utilities: tuple[Node, ...]  # the terms of the running cost that hold a control
+    utilities: tuple[tuple[Node, Node], ...]  # the running cost's factors and terms
     lets_debt_be_free: bool
     scaled: Problem  # without the payments' constant terms, which would swamp the rest
     running_offset: Node
@@ -54,34 +55,67 @@ def _scaling(problem: Problem) -> Scaling | str:
     laws = [argument for jump in problem.jumps if jump.size for argument in jump.size.arguments]
     if any(degree(node, u) > 1 for node in motion) or any(depends(law, x, u) for law in laws):
         return "the dynamics are not linear in the controls"
-    amounts = np.ones(u.size)
-    for i in range(u.size):
-        joint = degrees(motion, {x: 1.0, u: np.arange(u.size) == i})
-        amounts[i] = max(found.max(initial=0) for found in joint) < 2
+    amounts = _amounts(problem, motion)
     orders = _Orders(problem, amounts)
-    margins = [limit.margin for limit in problem.constraints]
-    if not all(orders.is_(node, 1) for node in (*motion, *margins)):
+    if not all(orders.is_(node, 1) for node in motion):
         return "the dynamics do not scale with wealth"
+    margins = [limit.margin for limit in problem.constraints]
+    is_equality = any(limit.equality for limit in problem.constraints)
+    if is_equality or not all(_has_the_sign_of(margin, x) for margin in margins):
+        return "a constraint does more than keep wealth positive"
     if not all(orders.is_(bound, amounts[:, None]) for bound in (problem.lower, problem.upper)):
         return "the bounds do not scale with wealth"
     (running, running_offset), (terminal, terminal_offset) = (
         _apart(node, x, u) for node in (problem.running, problem.terminal)
     )
-    powers = {orders.utility_power(term) for _, term in running + terminal}
-    if len(powers) != 1 or not (power := powers.pop()) < 1:
+    found = {orders.utility_power(term) for _, term in running + terminal}
+    is_flat = all(
+        term.op == "log" and orders.is_(term.args[0], 0) for _, term in running + terminal
+    )
+    if len(found) != 1 or not (power := found.pop()) < 1 or is_flat:
         return "the payments are not one power, or the logarithm, of wealth and consumption"
+    if problem.stops and not (
+        power > 0 and _only_ruin_stops(problem) and is_zero(running_offset**2 + terminal_offset**2)
+    ):
+        return "a stop is not just the end of all payments at zero wealth"
     # An end that has no value for a debt forbids one as a constraint does.
-    forbids_debt = bool(margins) or (bool(terminal) and (power == 0 or power % 1 != 0))
-    utilities = tuple(f * term for f, term in running if depends(term, u))
-    is_free = not forbids_debt and _can_borrow(problem, amounts)
+    has_no_value = bool(terminal) and (power == 0 or power % 1 != 0)
+    is_free = not (margins or problem.stops or has_no_value) and _can_borrow(problem, amounts)
     wholes = [nodes.total(f * term for f, term in terms) for terms in (running, terminal)]
     scaled = replace(problem, running=wholes[0], terminal=wholes[1])
-    return Scaling(power, amounts, utilities, is_free, scaled, running_offset, terminal_offset)
+    return Scaling(power, amounts, tuple(running), is_free, scaled, running_offset, terminal_offset)
+
+
+def _amounts(problem: Problem, motion: list[Node]) -> Array:
+    """What one unit of an amount does is the same at every wealth."""
+    whole = nodes.stack(nodes.reshape(node, node.size) for node in motion)
+    (effects,) = substitute([jacobian(whole, problem.u)], {problem.u: 0})
+    orders = _Orders(problem, np.zeros(problem.u.size)).of(effects)
+    return np.asarray(~np.isclose(orders, 1).any(0), dtype=float)
+
+
+def _has_the_sign_of(margin: Node, x: Node) -> bool:
+    """Whether it is a positive constant times x."""
+    if degree(margin, x) > 1 or margin.symbols != x.symbols:
+        return False
+    at_zero, at_one = (substitute([margin], {x: place})[0].array for place in (0.0, 1.0))
+    return bool((at_zero == 0).all() and (at_one > 0).all())
+
+
+def _only_ruin_stops(problem: Problem) -> bool:
+    """With no jumps, since a debt that is forgiven would make gambling pay."""
+    return not problem.jumps and all(
+        stop.trigger is not None
+        and stop.trigger.op in ("lt", "le")
+        and _has_the_sign_of(stop.trigger.args[0] - stop.trigger.args[1], problem.x)
+        and is_zero(stop.cost)
+        for stop in problem.stops
+    )
 
 
 def _apart(payment: Node, x: Node, u: Node) -> tuple[list[tuple[Node, Node]], Node]:
     """The factors and terms that hold wealth or a control, and the sum of the others."""
-    terms = additive_terms(payment, x, u)
+    terms = scalar_terms(payment, x, u)
     varying = [(f, term) for f, term in terms if depends(f * term, x, u)]
     rest = nodes.total(f * term for f, term in terms if (f, term) not in varying)
     return varying, substitute([rest], {x: 1.0, u: 1.0})[0]
@@ -110,18 +144,15 @@ class _Orders:
         return bool(((found == ANY) | np.isclose(found, order)).all())
 
     def utility_power(self, term: Node) -> float:
-        """Of a logarithm, power or root of what is linear in the controls; otherwise NaN."""
-        inner = term
-        while inner.op in ("pow", "sqrt", "named") or (
-            inner.op == "div" and not inner.args[0].symbols
-        ):
-            inner = inner.args[-1 if inner.op == "div" else 0]
-        if term.op == "log":
-            return (
-                0.0 if self.is_(term.args[0], 1) and degree(term.args[0], self.u) <= 1 else np.nan
-            )
-        order = round(self.of(term).item(), 12)
-        return order if order and order != ANY and degree(inner, self.u) <= 1 else np.nan
+        """Of a product of powers of what is linear in the controls, or 0 for its logarithm.
+
+        NaN for anything else, and where the term is neither convex nor concave in the controls.
+        """
+        is_log, found = term.op == "log", powers(term, self.u)
+        order = round(self.of(term.args[0] if is_log else term).item(), 12)
+        if found is None or not bends_one_way(found, is_log) or not np.isfinite(order):
+            return np.nan
+        return 0.0 if is_log else order or np.nan
 
     def constant(self, node: Node) -> Array:
         return np.where((node.array == 0) | np.isinf(node.array), ANY, 0.0)

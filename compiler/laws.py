@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from dslc.compiler.timing import breaks_in
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.degree import degree
@@ -16,6 +18,7 @@ from dslc.dsl.nodes import Node
 
 SMOOTH_POINTS = 16  # for each entry of the size, where the integrand is no polynomial
 MOST_POINTS = 256
+PANEL_POINTS = 8
 
 
 def draw(law: Law, source: Node) -> Node:
@@ -97,15 +100,31 @@ def is_averaged_exactly(law: Law | None, *integrands: Node) -> bool:
     return all(degree(integrand, law.symbol) <= highest for integrand in integrands)
 
 
-def dense_rule(law: Law, points: int, reach: float) -> tuple[Array, Array]:
+def dense_rule(
+    law: Law, points: int, reach: float, integrands: Sequence[Node] = ()
+) -> tuple[Array, Array]:
     """Weights, and sources for `draw`, for any function of a continuous scalar size, kinks and all.
 
-    The points are even in the normal score, out to `reach` standard deviations.
+    The points cover the normal score out to `reach` standard deviations, in panels that end
+    wherever one of the integrands steps, bends or pulses.
     """
-    scores = np.linspace(-reach, reach, points)
-    weights = np.exp(-(scores**2) / 2)
+    score = nodes.symbol("score")
+    source = score if law.kind == "normal" else (1 - nodes.apply("erf", score / math.sqrt(2))) / 2
+    drawn = substitute(integrands, {law.symbol: draw(law, source)})
+    scores, weights = panel_rule(breaks_in(drawn, score, -reach, reach), points)
+    weights = weights * np.exp(-(scores**2) / 2)
     uniforms = np.array([math.erfc(score / math.sqrt(2)) / 2 for score in scores])
     return weights / weights.sum(), scores if law.kind == "normal" else uniforms
+
+
+def panel_rule(breaks: Array, points: int) -> tuple[Array, Array]:
+    """About so many Gauss-Legendre places and their weights, with no panel across a break."""
+    # Even the narrowest gap is cut finer as the points grow, so that a pole in it shows.
+    cuts = breaks[:-1, None] + np.diff(breaks)[:, None] * np.linspace(0, 1, int(points**0.3))[:-1]
+    edges = np.union1d(cuts, np.linspace(breaks[0], breaks[-1], points // PANEL_POINTS + 2))
+    places, weights = np.polynomial.legendre.leggauss(PANEL_POINTS)
+    halves = np.diff(edges)[:, None] / 2
+    return (edges[:-1, None] + halves * (1 + places)).ravel(), (halves * weights).ravel()
 
 
 def expectation(node: Node, law: Law | None, smooth: int = SMOOTH_POINTS) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import COMPARISONS, Array
 from dslc.dsl.degree import depends
-from dslc.dsl.evaluate import evaluate
+from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.nodes import TIME, Node
 
 SCAN_POINTS, SWING_POINTS = 4097, 16384
@@ -26,7 +26,7 @@ _CLOSING = np.concatenate([-_HALVINGS, [0], _HALVINGS[::-1]])
 
 def varies_in_time(problem: Problem) -> bool:
     """Whether any expression holds t. Risk aversion that fades with a discount is not counted."""
-    return any(depends(node, TIME) for node in problem.expressions() if node is not problem.guess)
+    return any(depends(node, TIME) for node in _data(problem))
 
 
 def breakpoints(problem: Problem) -> Array:
@@ -44,7 +44,7 @@ def swings(problem: Problem, first: float, last: float, fading: float) -> Array:
 
     def find() -> Array:
         times = first + (last - first) * (np.arange(SWING_POINTS) + 0.5) / SWING_POINTS
-        signals = nodes.stack(nodes.reshape(node, node.size) for node in _signals(problem))
+        signals = nodes.stack(nodes.reshape(node, node.size) for node in _signals(_data(problem)))
         (data,) = evaluate([signals], {TIME: times[:, None, None]})
         data = np.nan_to_num(data[..., 0].T, posinf=0, neginf=0)
         weights = np.exp(fading * (first - times))
@@ -71,17 +71,31 @@ def _cuts(data: Array, units: Array, first: int, last: int) -> list[int]:
 
 def _all_breakpoints(problem: Problem) -> Array:
     found = [stop.dates for stop in problem.stops if stop.dates is not None]
-    roots = [node for node in problem.expressions() if node is not problem.guess]
-    timed = list(nodes.walk(roots, lambda node: TIME not in node.symbols))
-    if any(node.symbols == TIME.symbols for node in timed):
-        scan = _scan(problem)
-        around = _around_centres(timed, scan)
-        found += [_pulses(_signals(problem), around)]
-        finer = np.union1d(scan, around[(around > 0) & (around < scan[-1])])
-        found += [_changes(switch, finer) for switch in _switches(timed)]
+    roots = _data(problem)
+    if any(TIME in root.symbols for root in roots):
+        found += _breaks(roots, _scan(problem))
     # Rounding merges the two sides of a switch, and lands on the decimal that the user wrote.
     times = np.unique([float(f"{time:.13g}") for times in found for time in times])
     return times[(times > 0) & (times < problem.end * (1 - 1e-12))]
+
+
+def breaks_in(roots: Sequence[Node], variable: Node, low: float, high: float) -> Array:
+    """The same search in another scalar variable, for a quadrature. The ends are included."""
+    moved = substitute(roots, {TIME: nodes.symbol("time"), variable: low + (high - low) * TIME})
+    shares = np.concatenate([[0.0, 1.0], *_breaks(moved, np.linspace(0, 1, SCAN_POINTS))])
+    return low + (high - low) * np.unique(shares.clip(0, 1).round(15))
+
+
+def _breaks(roots: Sequence[Node], scan: Array) -> list[Array]:
+    timed = list(nodes.walk(roots, lambda node: TIME not in node.symbols))
+    around = _around_centres(timed, scan)
+    finer = np.union1d(scan, around[(around > 0) & (around < scan[-1])])
+    changes = [_changes(switch, finer) for switch in _switches(timed)]
+    return [_pulses(_signals(roots), around), *changes]
+
+
+def _data(problem: Problem) -> list[Node]:
+    return [node for node in problem.expressions() if node is not problem.guess]
 
 
 def _scan(problem: Problem) -> Array:
@@ -113,9 +127,8 @@ def _around_centres(timed: list[Node], scan: Array) -> Array:
     return np.asarray(centres[:, None] + length[:, None] * _CLOSING)
 
 
-def _signals(problem: Problem) -> list[Node]:
+def _signals(roots: Sequence[Node]) -> list[Node]:
     """The largest parts of the expressions that depend on time alone."""
-    roots = [node for node in problem.expressions() if node is not problem.guess]
     found = nodes.walk(roots, lambda node: node.symbols <= TIME.symbols)
     return [node for node in found if node.symbols == TIME.symbols]
 
@@ -151,6 +164,8 @@ def _switches(timed: list[Node]) -> Iterator[Node]:
             yield nodes.apply("le", node.args[0], 0)
         elif node.op in ("floor", "locate"):
             yield node
+        elif node.op in ("smallest", "largest"):
+            yield nodes.apply("eq", node.args[0], node)
 
 
 def _changes(switch: Node, scan: Array) -> Array:

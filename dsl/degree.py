@@ -24,7 +24,7 @@ def degrees(roots: Sequence[Node], weights: Mapping[Node, ArrayLike]) -> list[Ar
     known = {s: np.zeros(s.shape) for root in roots for s in root.symbols}
     known |= split_inputs({v: np.zeros(v.shape) + as_matrix(w) for v, w in weights.items()})
     with np.errstate(invalid="ignore"):
-        found = lower(roots, _Degrees(), known)
+        found = lower(roots, Degrees(), known)
     return [found[root] for root in roots]
 
 
@@ -67,7 +67,7 @@ def _power(base: Array, exponent: Node, exponent_degree: Array) -> Array:
     return np.where(power == 0, 0.0, np.where((base == ZERO) & (power > 0), ZERO, whole))
 
 
-class _Degrees:
+class Degrees:
     def constant(self, node: Node) -> Array:
         return np.where(node.array == 0, ZERO, 0.0)
 

@@ -369,6 +369,8 @@ def _sub(a: Node, b: Node) -> Node | None:
 
 
 def _mul(a: Node, b: Node) -> Node | None:
+    if a is b and unnamed(a).op in ("abs", "norm"):
+        return a**2
     for sign, other in ((a, b), (b, a)):
         if sign.op == "number" and sign.size == 1 and float(sign) == -1:
             return -other

@@ -44,8 +44,7 @@ class Equation:
     problem: Problem
     terms: list[Node]  # V_t, -discount V, H, the running cost
     slope: Node  # of H in u
-    sources: dict[Node, Array]  # of the jump sizes that are averaged point by point
-    weights: Array
+    sources: dict[Node, Array]  # of jump sizes averaged point by point, and their weights
 
     def at(self, inputs: Mapping[Node, Array]) -> tuple[Array, Array, Array]:
         """The residual, the size of its terms, and the slope of H."""
@@ -53,24 +52,27 @@ class Equation:
         sources = {source: points.reshape(-1, *batch) for source, points in self.sources.items()}
         found = evaluate([*self.terms, self.slope], {**inputs, **sources})
         if self.sources:
-            found = [np.tensordot(self.weights, part, 1) for part in found]
+            found = [part.mean(0) for part in found]
         terms = np.array(found[:-1])[..., 0, 0]
         return terms[:3].sum(0), np.abs(terms).sum(0), found[-1][..., 0]
 
 
 def hjb_equation(problem: Problem, values: Mapping[Mode, Node]) -> Equation:
-    sources: dict[Node, Array] = {}
-    weights = np.ones(1)
+    rules: dict[tuple[Node, Node], tuple[Array, Array]] = {}
 
     def average(node: Node, law: Law | None) -> Node:
-        # H is a sum of such averages, so all can share one axis of points.
-        nonlocal weights
         if law is None or law.symbol.size > 1 or laws.is_averaged_exactly(law, node):
             return laws.expectation(node, law)
-        source = nodes.symbol("source")
-        weights, sources[source] = laws.dense_rule(law, 2_001, 11.0)
-        return substitute([node], {law.symbol: laws.draw(law, source)})[0]
+        weight, source = nodes.symbol("weight"), nodes.symbol("source")
+        rules[weight, source] = laws.dense_rule(law, 2_001, 18.0, [node])
+        return weight * substitute([node], {law.symbol: laws.draw(law, source)})[0]
 
     value, H = values[problem.mode], hamiltonian(problem, values, average)
     terms = [gradient(value, TIME), -problem.discount * value, H, problem.running]
-    return Equation(problem, terms, gradient(H, problem.u), sources, weights)
+    # H is a sum of such averages, so all can share one axis of points, padded to the longest.
+    count = max((len(weights) for weights, _ in rules.values()), default=0)
+    sources = {}
+    for (weight, source), (weights, points) in rules.items():
+        sources[weight] = count * np.pad(weights, (0, count - len(weights)))
+        sources[source] = np.resize(points, count)
+    return Equation(problem, terms, gradient(H, problem.u), sources)

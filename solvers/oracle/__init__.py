@@ -10,7 +10,9 @@ import numpy as np
 from dslc.compiler.failures import modes
 from dslc.compiler.features import Feature
 from dslc.compiler.problem import Problem
+from dslc.dsl.arrays import Array
 from dslc.dsl.evaluate import evaluate
+from dslc.dsl.nodes import Node
 from dslc.solvers.interface import Check, Request, Result, Solver
 from dslc.solvers.oracle import cole_hopf, merton, perpetual, riccati
 from dslc.solvers.oracle.backward import Stuck
@@ -62,7 +64,7 @@ def _run(problem: Problem, request: Request) -> Result:
 def _residual(problem: Problem, policy: Policy) -> Check:
     """Of the equation and of the first-order condition, in every failure mode."""
     values = {mode: f.value for mode, f in policy.modes.items() if f.value is not None}
-    inputs, worst = scattered(problem), 0.0
+    inputs, worst = _covered_points(problem, values[problem.mode]), 0.0
     for mode, part in modes(problem).items():
         feedback = policy.modes[mode]
         roots = [feedback.control, part.lower, part.upper, *feedback.decisions.values()]
@@ -76,6 +78,14 @@ def _residual(problem: Problem, policy: Policy) -> Check:
         shares = miss[waits] / (size[waits] + floor + 1e-300)
         worst = max(worst, float(np.nan_to_num(shares, nan=1.0).max(initial=0)))
     return Check("HJB residual", worst, RESIDUAL_TOLERANCE, "relative to the equation's terms")
+
+
+def _covered_points(problem: Problem, value: Node) -> dict[Node, Array]:
+    """Points in a regime that was left out, as unreachable, move to the regime of the start."""
+    inputs = scattered(problem)
+    is_integer = np.array(problem.state_kinds)[:, None] == "integer"
+    moves = np.isnan(evaluate([value], inputs)[0]) & is_integer
+    return inputs | {problem.x: np.where(moves, problem.start[:, None], inputs[problem.x])}
 
 
 _NEVER = {Feature.FREE_HORIZON, Feature.CONTROL_CONSTRAINT, Feature.TERMINAL_CONSTRAINT}

@@ -150,7 +150,8 @@ def solve(problem: Problem, request: Request) -> Result:
     weight = np.exp(-float(problem.discount) * (problem.end - problem.start_time))
     try:
         found = tilted_gaussian(
-            lambda points: evaluate([terminal], {y: points[..., None]})[0][..., 0, 0],
+            terminal,
+            y,
             L @ problem.start + offset[:, 0],
             covariance,
             form.sharpness,

@@ -7,7 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dslc.compiler.laws import panel_rule
+from dslc.compiler.timing import breaks_in
 from dslc.dsl.arrays import Array
+from dslc.dsl.evaluate import evaluate, substitute
+from dslc.dsl.nodes import Node
 
 SCAN_POINTS = {1: 4001, 2: 201, 3: 41}  # along each axis, by the number of axes
 RADII = 12.0 * 4.0 ** np.arange(11)  # in standard deviations, of the shells that are searched
@@ -30,7 +34,7 @@ class Tilted:
 
 
 def tilted_gaussian(
-    g: Function, mean: Array, covariance: Array, k: float, allowed: Callable[[float], float]
+    g: Node, y: Node, mean: Array, covariance: Array, k: float, allowed: Callable[[float], float]
 ) -> Tilted | None:
     """None where g has no value, or the mass is not found. For k = 0 it is E[g(Y)]."""
     variances, axes = np.linalg.eigh(covariance)
@@ -42,15 +46,24 @@ def tilted_gaussian(
 
     def at(scores: Array) -> Array:
         chunks = np.array_split(scores, len(scores) // CHUNK + 1)
-        return np.concatenate([g(mean + chunk @ root.T) for chunk in chunks])
+        return np.concatenate(
+            [evaluate([g], {y: (mean + c @ root.T)[..., None]})[0][:, 0, 0] for c in chunks]
+        )
 
     with np.errstate(all="ignore"):
-        if (box := _box(at, len(mean), k)) is None:
+        # In one direction, a step or a pulse is found however narrow it is, and ends a panel.
+        breaks = np.zeros(0)
+        if y.size == 1:
+            (scored,) = substitute([g], {y: mean + root * y})
+            breaks = np.unique(
+                np.concatenate([breaks_in([scored], y, -r, r)[1:-1] for r in RADII[:5]])
+            )
+        if (box := _box(at, len(mean), k, breaks)) is None:
             return None
         # Sizes with no common factor, so that a kink falls at another place in each.
         points, values = SCAN_POINTS[len(mean)] // 2, []
         while points ** len(mean) <= MOST_POINTS:
-            value, slope, size = _trapezoid(at, _lattice(box, points), k)
+            value, slope, size = _integral(at, *_rule(box, points, breaks), k)
             values.append(value)
             error = 3 * float(np.ptp(values[-3:])) + 1e-13 * size
             if len(values) >= 3 and error <= max(
@@ -64,6 +77,14 @@ def tilted_gaussian(
 def _lattice(box: Array, points: int) -> Array:
     axes = np.meshgrid(*(np.linspace(low, high, points) for low, high in box), indexing="ij")
     return np.stack(axes, -1).reshape(-1, len(box))
+
+
+def _rule(box: Array, points: int, breaks: Array) -> tuple[Array, Array]:
+    """Scores by rows, and the volume that each stands for."""
+    if len(box) > 1:
+        return _lattice(box, points), np.prod(np.diff(box) / (points - 1), keepdims=True)[0]
+    scores, widths = panel_rule(np.union1d(box, breaks.clip(*box[0])), points)
+    return scores[:, None], widths
 
 
 def _peaks(at: Function, dimension: int, k: float) -> Array:
@@ -89,12 +110,13 @@ def _peaks(at: Function, dimension: int, k: float) -> Array:
     return np.array([score for height, score in found if height >= top - NEGLIGIBLE])
 
 
-def _box(at: Function, dimension: int, k: float) -> Array | None:
+def _box(at: Function, dimension: int, k: float, breaks: Array) -> Array | None:
     """Standard scores that hold all the mass: widened while any lies at the edge, then narrowed."""
     peaks, points = _peaks(at, dimension, k), SCAN_POINTS[dimension]
     box = np.stack([peaks.min(0) - RADII[0], peaks.max(0) + RADII[0]], 1)
+    between = np.append(breaks, (breaks[1:] + breaks[:-1]) / 2).reshape(-1, dimension)
     for _ in range(60):
-        scores = np.vstack([_lattice(box, points), peaks])
+        scores = np.vstack([_lattice(box, points), peaks, between])
         values = at(scores)
         prior = -(scores**2).sum(1) / 2
         height = np.fmax(prior - k * values, -np.inf)
@@ -115,10 +137,9 @@ def _box(at: Function, dimension: int, k: float) -> Array | None:
     return None
 
 
-def _trapezoid(at: Function, scores: Array, k: float) -> tuple[float, Array, float]:
+def _integral(at: Function, scores: Array, cell: Array, k: float) -> tuple[float, Array, float]:
     """The value, its gradient in the scores, and the size of the terms that make it up."""
     values = at(scores)
-    cell = np.prod(np.ptp(scores, axis=0) / (round(len(scores) ** (1 / scores.shape[1])) - 1))
     prior = -(scores**2).sum(1) / 2 + np.log(cell) - scores.shape[1] * np.log(2 * np.pi) / 2
     height = prior - k * values
     weights = np.nan_to_num(np.exp(height - np.nanmax(height)))

@@ -16,6 +16,7 @@ import numpy as np
 from dslc.compiler import laws
 from dslc.compiler.hamiltonian import hamiltonian
 from dslc.compiler.homogeneous import Scaling, wealth_scaling
+from dslc.compiler.powers import powers
 from dslc.compiler.problem import Problem
 from dslc.compiler.program import Program
 from dslc.compiler.soundness import start_bounds
@@ -24,6 +25,7 @@ from dslc.compiler.undefined import point
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient, jacobian
+from dslc.dsl.degree import depends
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.model import Jump
@@ -52,16 +54,30 @@ def refusal(problem: Problem) -> str | None:
     for jump in problem.jumps:
         if jump.size and jump.size.kind != "choice" and _may_ruin(problem, jump, inputs):
             return f"the bounds allow the jump {jump.name} to take all wealth"
-    terms = [(term, problem.u) for term in scaling.utilities] + [(problem.terminal, problem.x)]
-    for term, variable in terms:
-        slope = gradient(term, variable)
-        found, curvature, low = evaluate([slope, jacobian(slope, variable), problem.lower], inputs)
-        if not (np.trace(curvature, axis1=-2, axis2=-1) >= 0).all():
-            return "the utility is not concave"
-        is_whole = scaling.power < 0 and scaling.power % 1 == 0
-        if variable is problem.u and is_whole and (low[found != 0] < 0).any():
-            return "consumption may be negative, where this utility means nothing"
+    if not all(
+        _is_convex(f * term, problem.u, inputs) for f, term in scaling.utilities
+    ) or not _is_convex(problem.terminal, problem.x, inputs):
+        return "the utility is not concave"
+    for _, term in scaling.utilities:
+        for power in powers(term, problem.u) or ():
+            if not power.is_guarded and not (_least(power.base, problem, inputs) >= 0).all():
+                return "consumption may be negative, where this utility means nothing"
     return None
+
+
+def _is_convex(cost: Node, variable: Node, inputs: dict[Node, Array]) -> bool:
+    """Of a term that is known to bend the same way everywhere."""
+    (curvature,) = evaluate([jacobian(gradient(cost, variable), variable)], inputs)
+    return bool((np.trace(curvature, axis1=-2, axis2=-1) >= 0).all())
+
+
+def _least(linear: Node, problem: Problem, inputs: dict[Node, Array]) -> Array:
+    """Over all the controls within the bounds."""
+    roots = [linear, gradient(linear, problem.u), problem.lower, problem.upper]
+    base, slope, low, high = evaluate(roots, inputs | {problem.u: 0 * inputs[problem.u]})
+    with np.errstate(invalid="ignore"):
+        worst = np.where(slope == 0, 0, np.minimum(slope * low, slope * high)).sum(-2)
+    return np.asarray(base[..., 0] + worst)
 
 
 def _may_ruin(problem: Problem, jump: Jump, inputs: dict[Node, Array]) -> bool:
@@ -72,13 +88,8 @@ def _may_ruin(problem: Problem, jump: Jump, inputs: dict[Node, Array]) -> bool:
     source = nodes.symbol("source")
     (shift,) = substitute([jump.shift], {jump.size.symbol: laws.draw(jump.size, source)})
     sizes = laws.dense_rule(jump.size, 101, 30)[1].reshape(-1, 1, 1, 1)
-    roots = [shift, gradient(shift, problem.u), problem.lower, problem.upper]
-    base, slope, low, high = evaluate(
-        roots, inputs | {source: sizes, problem.u: 0 * inputs[problem.u]}
-    )
-    with np.errstate(invalid="ignore"):
-        worst = np.where(slope == 0, 0, np.minimum(slope * low, slope * high)).sum(-2)
-    return not (base[..., 0] + worst >= -problem.start[0] * (1 + 1e-12)).all()
+    least = _least(shift, problem, inputs | {source: sizes})
+    return not (least >= -problem.start[0] * (1 + 1e-12)).all()
 
 
 def _inside(problem: Problem, scaling: Scaling) -> Array:
@@ -175,12 +186,10 @@ class _Merton:
         # With no bequest, start a moment early, with the y of spending everything in that moment.
         moment, y = 1e-11 * problem.end, problem.start[0] ** (self.power / (1 - self.power))
         for _ in range(20):
-            y = (
-                np.sqrt(
-                    y * moment * np.fmax(self.rate(problem.end - moment, np.array([y, b]))[0], 0)
-                )
-                or y
-            )
+            rate = self.rate(problem.end - moment, np.array([y, b]))[0]
+            y = np.sqrt(y * moment * np.fmax(rate, 0)) or y
+        if not rate > 0:
+            raise backward.Escape(problem.end)
         return np.array([y, b])
 
     def stationary(self) -> Array:
@@ -207,7 +216,9 @@ def solve(problem: Problem, request: Request) -> Result:
         with np.errstate(all="ignore"):
             first, other, knots, tables = _coefficients(merton, coarse)
             merton.best(problem.start_time, first[0])
-    except backward.Escape:
+    except backward.Escape as escape:
+        if not _escape_proves_infinity(problem, scaling):
+            raise backward.Stuck(escape.time) from None
         raise ModelError(
             "the value is unbounded: no saving and investment plan is best",
             problem.model.lines.get("discount", problem.model.lines.get("horizon")),
@@ -217,6 +228,13 @@ def solve(problem: Problem, request: Request) -> Result:
     error = abs(value - merton.value(other)) + 1e-10 * merton.sizes(first)[1]
     policy = partial(_policy, merton, knots, tables)
     return Result("converged", value, error, merton.v.copy(), policy, NAME, region=POSITIVE)
+
+
+def _escape_proves_infinity(problem: Problem, scaling: Scaling) -> bool:
+    """The method also breaks down where a utility's weight vanishes, or wealth is a burden."""
+    inputs = point(problem, problem.start_time, problem.start, _inside(problem, scaling))
+    alone = nodes.total(f * term for f, term in scaling.utilities if not depends(term, problem.u))
+    return not varies_in_time(problem) and _is_convex(alone, problem.x, inputs)
 
 
 def _coefficients(

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dslc.compiler.broken_line import Piece, straight_pieces
 from dslc.compiler.features import Feature, features
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import affine_parts
@@ -36,6 +37,31 @@ class _Option:
     a: float
     b: float
     beta: float
+
+    @property
+    def boundary(self) -> float:
+        return -self.a / self.b * self.beta / (self.beta - 1)
+
+    @property
+    def gain(self) -> float:
+        """From stopping at the boundary."""
+        return self.a / (1 - self.beta)
+
+    def is_best(self, own: Piece, pieces: list[Piece]) -> bool:
+        """Its own piece holds the whole stop region, and no other rises above the option."""
+        reaches_out = own.last == math.inf if self.b > 0 else own.first == 0
+        holds = reaches_out and own.first < self.boundary < own.last
+        return holds and all(self._stays_above(piece) for piece in pieces if piece is not own)
+
+    def _stays_above(self, piece: Piece) -> bool:
+        """The option is convex, so it comes nearest to a line where their slopes are equal."""
+        with np.errstate(all="ignore"):
+            touch = self.boundary * np.float64(max(piece.slope / self.b, 0)) ** (
+                1 / (self.beta - 1)
+            )
+            place = np.clip(touch, piece.first, piece.last)
+            line = piece.offset + (piece.slope and piece.slope * place)
+            return bool(line <= self.gain * (place / self.boundary) ** self.beta)
 
 
 def refusal(problem: Problem) -> str | None:
@@ -66,64 +92,34 @@ def _option(problem: Problem) -> _Option | str:
     rho, variance = float(problem.discount), math.hypot(*sigmas) ** 2
     c0, c1 = _line(problem.running, problem)
     side = 1.0 if stops[0].kind == "optimally" else -1.0
-    pieces = _largest_of(-side * stops[0].cost, x, 0)
-    if pieces is None or (c1 and mu >= rho):
-        return "the payoff is not the best of some straight lines, or the running term has no sum"
+    if c1 and mu >= rho:
+        return "the running term has no finite sum"
     never = nodes.param("c0", c0 / rho) + nodes.param("c1", c1 and c1 / (rho - mu)) * x
-    lines = [_line(piece + side * never, problem) for piece in pieces]
-    gains = [(a, b) for a, b in lines if a > 0 or b > 0]
-    if len(gains) != 1 or gains[0][0] * gains[0][1] >= 0 or (gains[0][1] > 0 and mu >= rho):
-        return "the stop region is not one side of a boundary"
-    ((a, b),) = gains
-    middle = 0.5 - mu / variance
-    beta = middle + math.copysign(math.sqrt(middle**2 + 2 * rho / variance), b)
-    return _Option(never, side, a, b, beta)
+    pieces = straight_pieces(side * (never - stops[0].cost), x)
+    if pieces is None or not variance:
+        return "the payoff is not made of straight pieces, or the noise is too small to square"
+    for piece in (pieces[0], pieces[-1]):
+        a, b = piece.offset, piece.slope
+        if min(a, b) < 0 < max(a, b) and (b < 0 or mu < rho):
+            option = _Option(never, side, a, b, _exponent(mu, variance, rho, rising=b > 0))
+            if option.is_best(piece, pieces):
+                return option
+    return "the stop region is not one side of a boundary"
 
 
-def _largest_of(node: Node, x: Node, depth: int) -> list[Node] | None:
-    """Straight lines whose maximum is the node."""
-    node = nodes.unnamed(node)
-    if degree(node, x) <= 1:
-        return [node]
-    if depth > 8 or node.size > 1:
-        return None
-    a, b = node.args[0], node.args[-1]
-    if node.op in ("mul", "div", "neg"):
-        factor, inner = (a, b) if a.value is not None and node.op == "mul" else (b, a)
-        if node.op != "neg" and factor.value is None:
-            return None
-        scale = -1.0 if node.op == "neg" else float(factor) ** (1 if node.op == "mul" else -1)
-        lines = _largest_of(inner if scale > 0 else _negated(inner), x, depth + 1)
-        return lines and [abs(scale) * line for line in lines]
-    if node.op not in ("max", "add", "sub"):
-        return None
-    left, right = (_largest_of(arg, x, depth + 1) for arg in (a, -b if node.op == "sub" else b))
-    if not left or not right:
-        return None
-    return left + right if node.op == "max" else [p + q for p in left for q in right]
-
-
-def _negated(node: Node) -> Node:
-    """With the sign taken inside, where that can be done."""
-    node = nodes.unnamed(node)
-    a, b = (node.args[0], node.args[-1]) if node.args else (node, node)
-    match node.op:
-        case "min":
-            return apply("max", -a, -b)
-        case "add" | "sub":
-            return apply(node.op, -a, -b)
-        case "mul" | "div":
-            return apply(node.op, -a, b) if a.value is not None else apply(node.op, a, -b)
-    return -node
+def _exponent(mu: float, variance: float, rho: float, rising: bool) -> float:
+    """The root that would cancel comes from the product of the two."""
+    middle = variance / 2 - mu
+    far = middle + math.copysign(math.sqrt(middle**2 + 2 * rho * variance), middle)
+    return (max if rising else min)(far / variance, -2 * rho / far)
 
 
 def solve(problem: Problem, request: Request) -> Result:
     option, x, stop = _option(problem), problem.x, problem.stops[0]
     assert isinstance(option, _Option)
-    place = -option.a / option.b * option.beta / (option.beta - 1)
-    boundary = nodes.param("boundary", place)
+    boundary = nodes.param("boundary", option.boundary)
     past = (x - boundary) * math.copysign(1, option.b)
-    worth = nodes.param("gain", option.a + option.b * place)
+    worth = nodes.param("gain", option.gain)
     waiting = worth * (x / boundary) ** nodes.param("beta", option.beta)
     value = nodes.where(apply("le", 0, past), stop.cost, option.never - option.side * waiting)
     feedback = Feedback(nodes.zeros(0), value, gradient(value, x), {stop.span: past})
@@ -135,6 +131,6 @@ def solve(problem: Problem, request: Request) -> Result:
         control=np.zeros(0),
         policy=lambda: Policy({problem.mode: feedback}),
         method=NAME,
-        details={"boundary": place},
+        details={"boundary": option.boundary},
         region=np.array([[0, np.inf]]),
     )

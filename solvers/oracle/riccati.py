@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,14 +21,15 @@ from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import Node
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.oracle import backward
-from dslc.solvers.oracle.riccati_equation import Regimes, RiccatiEquation, entry_sizes
+from dslc.solvers.oracle.regimes import Regimes
+from dslc.solvers.oracle.riccati_equation import RiccatiEquation, entry_sizes
 from dslc.solvers.oracle.stationary import stationary_root
 from dslc.solvers.policy import Feedback, Policy, piecewise
 
 NAME = "Riccati equation"
 FEW_CHANGES, MOST_CHANGES = 100, 2_500
 MOST_UNKNOWNS = 1_100_000
-FINE_RULE, COARSE_RULE = (16_001, 14.0), (2_718, 11.0)
+FINE_RULE, COARSE_RULE = (16_001, 24.0), (2_718, 18.0)
 FINE_REACH, COARSE_REACH = 40.0, 28.0  # in discount times, where nothing is stationary
 
 
@@ -57,9 +59,21 @@ def _is_exact(problem: Problem) -> bool:
 
 
 def solve(problem: Problem, request: Request) -> Result:
+    regimes = Regimes(problem)
+    try:
+        return _solve(problem, regimes)
+    except ModelError:
+        if regimes.count == 1 or (reachable := regimes.reachable(problem)).count == regimes.count:
+            raise
+    result = _solve(problem, reachable)
+    note = "The solution covers only the regimes that the start leads to; another is unbounded."
+    return replace(result, notes=(*result.notes, note))
+
+
+def _solve(problem: Problem, regimes: Regimes) -> Result:
     varies = varies_in_time(problem)
-    fine = RiccatiEquation(problem, FINE_RULE, varies)
-    coarse = fine if _is_exact(problem) else RiccatiEquation(problem, COARSE_RULE, varies)
+    fine = RiccatiEquation(problem, regimes, FINE_RULE, varies)
+    coarse = fine if _is_exact(problem) else RiccatiEquation(problem, regimes, COARSE_RULE, varies)
     last, error, notes = fine.terminal(), np.zeros(fine.shape), []
     is_stationary = problem.is_endless and not varies
     if is_stationary:
@@ -139,6 +153,12 @@ def _integrate(
             _equations(coarse), last.ravel(), times(COARSE_REACH), backward.COARSE
         )
         curves = backward.trace_back(_equations(fine), last.ravel(), times(FINE_REACH))
+        if problem.is_endless and fine.varies:
+            early = times(2 * COARSE_REACH - FINE_REACH)
+            short = backward.solve_back(_equations(coarse), last.ravel(), early, backward.COARSE)
+            noise = 1e-7 * entry_sizes(other.reshape(fine.shape)).ravel()
+            if (np.abs(curves.first - other) > np.abs(other - short) + noise).any():
+                raise backward.Stuck(times(FINE_REACH)[-1])  # what comes later counts for no less
     except backward.Escape as escape:
         raise _unbounded(problem, escape.time) from None
     return curves, other.reshape(fine.shape)
@@ -186,5 +206,6 @@ def _policy(equation: RiccatiEquation, knots: Array | None, tables: list[Array])
     for mode, P, K in zip(equation.modes, tables[::2], tables[1::2], strict=True):
         pulled = matrix("P", P) @ z
         slope = nodes.stack([2 * pulled, 0.0])[places]
-        feedbacks[mode] = Feedback(matrix("K", K) @ z, nodes.dot(z, pulled), slope)
+        parts = matrix("K", K) @ z, nodes.dot(z, pulled), slope
+        feedbacks[mode] = Feedback(*map(regimes.only_kept, parts))
     return Policy(feedbacks, knots)

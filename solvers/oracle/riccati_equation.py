@@ -13,7 +13,6 @@ M. P has the shape [mode, regime, d, d], with d = len(z).
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -32,28 +31,10 @@ from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.model import Jump
 from dslc.dsl.nodes import TIME, Node
+from dslc.solvers.oracle.regimes import Regimes
 
 MOST_COMPILED_ENTRIES = 3_000
 SOURCE = nodes.symbol("source")  # of a jump's size, where it is averaged point by point
-
-
-class Regimes:
-    """Every combination of the integer states' values, numbered with the last running fastest."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.rows = np.flatnonzero(np.array(problem.state_kinds) == "integer")
-        self.symbol = nodes.stack(s.symbol for s in problem.states if s.kind == "integer")
-        self.first, last = problem.state_limits[self.rows].T
-        self.sizes = (last - self.first + 1).astype(int)
-        self.count = int(np.prod(self.sizes, dtype=float))
-
-    def values(self) -> Array:
-        every = list(itertools.product(*map(range, self.sizes)))
-        return np.asarray(np.reshape(every, (self.count, len(self.rows))) + self.first)[..., None]
-
-    def number(self, integers: Node) -> Node:
-        strides = np.cumprod([1, *self.sizes[:0:-1]])[::-1][: len(self.rows)]
-        return nodes.dot(nodes.number(strides), integers - self.first)
 
 
 @dataclass(frozen=True)
@@ -161,7 +142,7 @@ class _ModeTerms:
         problem, law = self.problem, jump.size
         rule = np.ones(1), np.zeros(1)
         if law and not laws.is_averaged_exactly(law, jump.shift**2, jump.cost):
-            rule = laws.dense_rule(law, *self.rule)
+            rule = laws.dense_rule(law, *self.rule, [jump.shift, jump.cost])
             outcomes = [(nodes.number(1), {law.symbol: laws.draw(law, SOURCE)})]
         else:
             order = max(degree(n, law.symbol) for n in (jump.shift**2, jump.cost)) if law else 0
@@ -218,16 +199,21 @@ def _few(factors: Array) -> Array:
 class RiccatiEquation:
     """`rule` gives the points and the reach for jump sizes that no Gauss rule averages exactly."""
 
-    def __init__(self, problem: Problem, rule: tuple[int, float], varies: bool) -> None:
-        self.problem, self.regimes, self.varies = problem, Regimes(problem), varies
+    def __init__(
+        self, problem: Problem, regimes: Regimes, rule: tuple[int, float], varies: bool
+    ) -> None:
+        self.problem, self.regimes, self.varies = problem, regimes, varies
         self.modes = list(modes(problem))
         self._terms = [_ModeTerms(mode, self.regimes, rule) for mode in modes(problem).values()]
-        self._steady = None if varies else [terms.at(0, self.modes) for terms in self._terms]
+        self.steady = None if varies else [terms.at(0, self.modes) for terms in self._terms]
         self.d = continuous_state(problem).size + 1
-        self.shape = (len(self.modes), self.regimes.count, self.d, self.d)
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.modes), self.regimes.count, self.d, self.d
 
     def coefficients(self, time: float) -> list[Coefficients]:
-        return self._steady or [terms.at(time, self.modes) for terms in self._terms]
+        return self.steady or [terms.at(time, self.modes) for terms in self._terms]
 
     def terminal(self) -> Array:
         form = quadratic_form(self.problem.terminal, self.problem)
@@ -285,11 +271,13 @@ def _minimiser(curvature: Array, slope: Array) -> Array:
         if not np.isfinite(curvature).all():
             return slope * np.nan
     # A control that neither costs nor does anything just now may as well be 0.
-    gain = -np.linalg.pinv(curvature, rcond=1e-13, hermitian=True) @ slope
-    size = np.abs(curvature).max()
-    is_convex = np.linalg.eigvalsh(curvature).min() >= -1e-13 * size
-    is_solved = np.abs(curvature @ gain + slope).max() <= 1e-9 * np.abs(slope).max()
-    return gain if is_convex and is_solved else gain * np.nan
+    units = np.sqrt(np.abs(np.diagonal(curvature, 0, -2, -1)))[..., None]
+    units = np.where(units > 0, units, 1.0)
+    scaled = curvature / units / units.mT
+    gain = -np.linalg.pinv(scaled, rcond=1e-13, hermitian=True) @ (slope / units) / units
+    rounding = 1e-12 * (np.abs(curvature) @ np.abs(gain) + np.abs(slope)).max(-1, keepdims=True)
+    is_solved = (np.abs(curvature @ gain + slope) <= rounding).all()
+    return gain if is_solved and np.linalg.eigvalsh(scaled).min() >= -1e-13 else gain * np.nan
 
 
 def entry_sizes(P: Array) -> Array:

@@ -14,10 +14,12 @@ import numpy as np
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.solvers.oracle.backward import Equations, Escape, Stuck, solve_back
+from dslc.solvers.oracle.observed import observed_part
 from dslc.solvers.oracle.riccati_equation import RiccatiEquation, closed_loop, entry_sizes
 
 SETTLED = 1e-11
 ROUNDING = 1e-12
+UNSTABLE = "The optimum lets some state grow without bound, since no cost falls on its square."
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,16 @@ class _ClosedLoop:
         total = self.implicit_step(squares, -1 / (margin * self.fastest))[..., :n, :n]
         return bool(np.isfinite(total).all() and (np.linalg.eigvalsh(total) > 0).all())
 
+    def pays_for_growth(self, P: Array) -> bool:
+        """Whether P holds a direction that grows. It is then a root, but no sum of costs."""
+        for (T, U), block in zip(self.schur, P.reshape(-1, *P.shape[2:]), strict=True):
+            rates, directions = np.linalg.eig(T)
+            for v in (U @ directions).T[rates.real > 1e-5 * self.fastest]:
+                rounding = 1e-11 * np.abs(v) @ np.abs(block) @ np.abs(v) + 1e-22 * np.abs(P).max()
+                if abs(v.conj() @ block @ v) > rounding:
+                    return True
+        return False
+
     def total(self) -> Root:
         """By implicit steps from zero that grow tenfold, so that a sum that never ends shows."""
         X, is_constant = np.zeros_like(self.cost), np.zeros(self.cost.shape, bool)
@@ -108,24 +120,16 @@ def _is_small(change: Array, P: Array, tolerance: float = SETTLED) -> bool:
 
 def stationary_root(equation: RiccatiEquation) -> Root:
     with np.errstate(all="ignore"):
-        root = _from(equation, np.zeros(equation.shape))
-        if root is None:
-            # With a cost that is not convex, the end of a finite horizon can be exploited. A
-            # heavy charge on the final state rules that out, as a stable policy does.
-            costs = max(np.abs(terms.cost).max() for terms in equation.coefficients(0))
-            charge = 1e6 * costs * np.diag([1.0] * (equation.d - 1) + [0.0])
-            root = _from(equation, np.zeros(equation.shape) + charge)
-            note = "Only policies that keep the discounted state bounded are compared."
-            root = root and Root(root.P, root.error, note)
+        part, R = observed_part(equation)
+        root = _limit_of_horizons(part)
     lines = equation.problem.model.lines
     if root is None:
         raise ModelError(
-            "the value is unbounded"
-            + " in some regime" * (equation.regimes.count > 1)
-            + ": the Riccati equation has no stabilising root",
+            "the value is unbounded: ever longer horizons lead to no stabilising root"
+            " of the Riccati equation",
             lines.get("horizon"),
-            "the controls must be able to hold every state that costs, against the discount;"
-            " raise the `discount`, or give a finite horizon",
+            "some state that costs cannot be held, or one that pays grows faster than the discount;"
+            " raise the `discount`, check the signs, or give a finite horizon",
         )
     if not _is_small(root.error, root.P, 1e-7):
         raise ModelError(
@@ -133,10 +137,14 @@ def stationary_root(equation: RiccatiEquation) -> Root:
             lines.get("horizon"),
             "add a `discount`, or give a finite horizon",
         )
-    return root
+    P = R.T @ root.P @ R
+    with np.errstate(all="ignore"):
+        note = None if _ClosedLoop(equation, P).is_stable(-1e-7) else UNSTABLE
+    return Root(P, np.abs(R.T) @ root.error @ np.abs(R), note)
 
 
-def _from(equation: RiccatiEquation, P: Array) -> Root | None:
+def _limit_of_horizons(equation: RiccatiEquation) -> Root | None:
+    P = np.zeros(equation.shape)
     equations = Equations(
         lambda _, y: equation.rate(0, y.reshape(P.shape), 0).ravel(),
         lambda y: entry_sizes(y.reshape(P.shape)).ravel(),
@@ -151,13 +159,22 @@ def _from(equation: RiccatiEquation, P: Array) -> Root | None:
             loop = _ClosedLoop(equation, P)
             if loop.is_stable():
                 return _improved(equation, loop)
-            quadratic = np.s_[..., :-1, :-1]
-            if length * loop.fastest > 1 and _is_small((P - before)[quadratic], P[quadratic], 1e-4):
-                return _unstabilised(equation, _improved(equation, loop))
+            if length * loop.fastest > 1 and _has_settled(equation, P, before):
+                root = _improved(equation, loop)
+                if root is None or not _ClosedLoop(equation, root.P).pays_for_growth(root.P):
+                    return root
             length *= 3
     except (Escape, Stuck, np.linalg.LinAlgError):
         pass
     return None
+
+
+def _has_settled(equation: RiccatiEquation, P: Array, before: Array) -> bool:
+    """Entry by entry, whatever the units. A constant that grows evenly is left to `total`."""
+    small = np.abs(P - before) <= 1e-4 * entry_sizes(P) + 1e-15 * np.abs(P[..., :-1, :]).max(
+        initial=0
+    )
+    return bool((small if float(equation.problem.discount) < 0 else small[..., :-1, :]).all())
 
 
 def _improved(equation: RiccatiEquation, loop: _ClosedLoop) -> Root | None:
@@ -176,13 +193,6 @@ def _improved(equation: RiccatiEquation, loop: _ClosedLoop) -> Root | None:
                 return None
             return Root(root.P, root.error + np.abs(root.P - before) * 1e-2)
     return None
-
-
-def _unstabilised(equation: RiccatiEquation, root: Root | None) -> Root | None:
-    if root is None or _ClosedLoop(equation, root.P).is_stable(-1e-7):
-        return root
-    note = "The optimum lets some state grow without bound, since no cost falls on it."
-    return Root(root.P, root.error, note)
 
 
 def _is_convex(P: Array) -> bool:

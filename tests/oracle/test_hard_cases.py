@@ -138,3 +138,22 @@ def test_cole_hopf_counts_the_cost_of_reaching_a_flat_reward():
     solution = oracle(QUIET.replace("0.1", "0.2") + "terminal cost if(x > 1, -2, 0)")
     truth = -0.04 * math.log(1 + math.expm1(50) * math.erfc(5 / math.sqrt(2)) / 2)
     assert abs(solution.value() - truth) <= solution.error < 1e-4
+
+
+@pytest.mark.parametrize("width", [1, 1e-5])
+def test_no_quadrature_passes_over_a_band(width):
+    chance = (math.erf((0.3 + width) / 2**0.5) - math.erf((0.3 - width) / 2**0.5)) / 2
+    final = oracle(PASSIVE + f"terminal cost sin(x) + (abs(x - 0.3) < {width})")
+    jumps = "horizon 1; state x = 0; jump N rate 1 size J ~ normal(0, 1); terminal cost x;"
+    jumped = oracle(jumps + f"dx = (abs(J - 0.3) < {width}) dN")
+    assert [final.value(), jumped.value()] == pytest.approx([chance, chance], rel=1e-7)
+
+
+@pytest.mark.parametrize("pole", ["1/x^2", "1/abs(x - 0.3)"])
+def test_a_pole_that_has_no_mean_is_no_answer(pole):
+    assert oracle(PASSIVE + f"terminal cost {pole}").status == "failed"
+
+
+def test_wealth_that_is_a_burden_is_left_to_another_solver():
+    text = "horizon 1; state X = 1; control p in [-1, 2]; noise W; running reward -sqrt(X);"
+    assert oracle(text + "dX = 0.05*p*X dt + 0.2*p*X dW").status == "failed"
