@@ -83,7 +83,7 @@ def breaks_in(roots: Sequence[Node], variable: Node, low: float, high: float) ->
     """The same search in another scalar variable, for a quadrature. The ends are included."""
     moved = substitute(roots, {TIME: nodes.symbol("time"), variable: low + (high - low) * TIME})
     shares = np.concatenate([[0.0, 1.0], *_breaks(moved, np.linspace(0, 1, SCAN_POINTS))])
-    return low + (high - low) * np.unique(shares.clip(0, 1).round(15))
+    return np.asarray(low + (high - low) * np.unique(shares.clip(0, 1).round(15)))
 
 
 def _breaks(roots: Sequence[Node], scan: Array) -> list[Array]:

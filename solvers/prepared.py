@@ -116,7 +116,7 @@ def restored_policy(reduction: Reduction, policy: Policy) -> Policy:
         value, *slopes = substitute([outer, *filter(None, [slope])], {inner: feedback.value})
         return replace(feedback, value=value, gradient=next(iter(slopes), None))
 
-    return Policy({mode: restored(feedback) for mode, feedback in moved.modes.items()}, moved.mesh)
+    return replace(moved, modes={mode: restored(f) for mode, f in moved.modes.items()})
 
 
 def reduced_policy(reduction: Reduction, policy: Policy) -> Policy:
@@ -128,4 +128,4 @@ def reduced_policy(reduction: Reduction, policy: Policy) -> Policy:
     places[reduction.kept] = np.arange(own.size)
     embedded = {written.x: nodes.stack([own, nodes.param("start", written.start)])[places]}
     controls = {mode: substitute([f.control], embedded)[0] for mode, f in policy.modes.items()}
-    return Policy({mode: Feedback(control) for mode, control in controls.items()}, policy.mesh)
+    return replace(policy, modes={mode: Feedback(control) for mode, control in controls.items()})

@@ -120,7 +120,7 @@ def _written(policy: Policy, problem: Problem, kept: Any) -> dict[str, Any]:
         }
         for mode, f in policy.modes.items()
     ]
-    return {"modes": modes, "operations": operations, "mesh": kept(policy.mesh)}
+    return {"modes": modes, "operations": operations, "mesh": kept(policy.mesh), "end": policy.end}
 
 
 def load(path: str | os.PathLike[str]) -> Solution:
@@ -199,4 +199,4 @@ def _policy(saved: Mapping[str, Any], problem: Problem, arrays: Mapping[str, Any
         feedbacks[tuple(entry["mode"])] = Feedback(
             built[control], next(optional), next(optional), decisions
         )
-    return Policy(feedbacks, arrays.get(saved["mesh"]))
+    return Policy(feedbacks, arrays.get(saved["mesh"]), saved.get("end"))

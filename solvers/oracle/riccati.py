@@ -207,5 +207,6 @@ def _policy(equation: RiccatiEquation, knots: Array | None, tables: list[Array])
         pulled = matrix("P", P) @ z
         slope = nodes.stack([2 * pulled, 0.0])[places]
         parts = matrix("K", K) @ z, nodes.dot(z, pulled), slope
-        feedbacks[mode] = Feedback(*map(regimes.only_kept, parts))
+        control, value, slope = map(regimes.only_kept, parts)
+        feedbacks[mode] = Feedback(control, value, slope)
     return Policy(feedbacks, knots)

@@ -45,7 +45,7 @@ def test_growth_that_no_cost_sees_is_left_alone(ratio, pull):
     ],
 )
 def test_a_root_that_is_no_sum_of_costs_is_refused_with_the_line(lines):
-    with pytest.raises(dslc.ModelError, match="unbounded.*no stabilising root") as caught:
+    with pytest.raises(dslc.ModelError, match=r"unbounded.*no stabilising root") as caught:
         oracle(ENDLESS + lines)
     assert caught.value.diagnostics[0].span.line == 1
 

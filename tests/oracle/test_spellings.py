@@ -12,7 +12,8 @@ import dslc
 
 # Each is a cost, in a state x and a control u. Payments are in [[ ]], and rates in << >>.
 MODELS = {
-    "regulator": "horizon 2; control u; noise W; x = 1.5; dx = (0.3*x + u - 1) dt + (0.2*x + 0.4) dW;"
+    "regulator": "horizon 2; control u; noise W; x = 1.5;"
+    "dx = (0.3*x + u - 1) dt + (0.2*x + 0.4) dW;"
     "running [[x^2 + x*u + 2*u^2]]; terminal [[(x - 1)^2]]",
     "endless regulator": "horizon inf; discount <<0.1>>; control u; jump N rate <<0.7>>; x = 2;"
     "dx = (x + u) dt + 0.3*x dN; running [[x^2 + u^2 - x]]; stop at rate <<0.2>> [[3*x^2]]",
