@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,23 +13,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from dslc.dsl.display import Rows, highlighted
+from dslc.solvers import summary
+from dslc.solvers.summary import with_bar as with_bar
+
 if TYPE_CHECKING:
     from dslc.dsl.errors import ModelError
     from dslc.exports import Export
     from dslc.simulation import Statistics
     from dslc.solvers.comparison import Comparison
-    from dslc.solvers.interface import Check, Progress
+    from dslc.solvers.interface import Progress
     from dslc.solvers.solution import Solution
 
 QUIET_SECONDS = 0.7  # before a progress bar appears
-MOST_SHOWN = 8  # entries of a vector
-STATUS_MEANINGS = {
-    "verified": "an independent method agrees",
-    "converged": "the solver's own checks pass",
-    "local": "this is what the policy achieves; a better one may exist",
-    "failed": "do not rely on this result",
-}
-_STYLES = {"verified": "bold green", "converged": "green", "local": "yellow", "failed": "bold red"}
 
 
 def console(stderr: bool = False) -> Console:
@@ -38,37 +34,7 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
-def with_bar(value: float | None, error: float | None) -> str:
-    """To the digits that the error bar supports, and the bar rounded up."""
-    if value is None or error is None:
-        return "none" if value is None else f"{value:.10g}"
-    if not error or not math.isfinite(error):
-        return f"{value:.10g} ± {error:g}"
-    unit = 10.0 ** (math.floor(math.log10(error)) - 1)
-    digits = math.floor(math.log10(abs(value) or error)) - math.floor(math.log10(error)) + 2
-    return f"{value:.{min(max(digits, 2), 16)}g} ± {math.ceil(error / unit) * unit:.2g}"
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = f", ... ({len(items)} in all)" if len(items) > MOST_SHOWN else ""
-    return ", ".join(items[:MOST_SHOWN]) + more
-
-
-def _control(value: float | list[float]) -> str:
-    return (
-        f"[{_listed([f'{v:.6g}' for v in value])}]" if isinstance(value, list) else f"{value:.6g}"
-    )
-
-
-def _check(check: Check) -> Text:
-    mark = ("✓ ", "green") if check.passed else ("✗ ", "bold red")
-    figures = f": off by {check.error:.2g}, {check.tolerance:.2g} allowed"
-    return Text.assemble(
-        mark, check.name, (figures + f"; {check.detail}" * bool(check.detail), "dim")
-    )
-
-
-def _show_rows(rows: Iterable[tuple[str, Sequence[str | Text]]]) -> None:
+def show_rows(rows: Rows) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="cyan", no_wrap=True)
     table.add_column(overflow="fold")
@@ -86,36 +52,8 @@ def _show_table(table: Table) -> None:
         out.print(text)
 
 
-def _status(solution: Solution) -> Text:
-    style, meaning = _STYLES[solution.status], STATUS_MEANINGS[solution.status]
-    return Text.assemble((solution.status, style), (f": {meaning}", "dim"))
-
-
 def show_solution(solution: Solution) -> None:
-    sense = "rewards minus costs" if solution.model.maximize else "costs minus rewards"
-    value = Text.assemble(
-        (with_bar(solution.start_value, solution.error), "bold"), (f"  ({sense})", "dim")
-    )
-    region = [
-        f"{name} in [{low:.4g}, {high:.4g}]"
-        for name, (low, high) in zip(solution.problem.state_names, solution.region, strict=True)
-        if math.isfinite(low) or math.isfinite(high)
-    ]
-    is_chosen = solution.problem.horizon_range and solution.horizon is not None
-    how = f"{solution.solver} ({solution.result.method}) in {solution.seconds:.2g} s"
-    _show_rows(
-        [
-            ("value", [value]),
-            ("control", [f"{name} = {_control(v)}" for name, v in solution.control.items()]),
-            ("horizon", [f"{solution.horizon:.6g}"] if is_chosen else []),
-            ("status", [_status(solution)]),
-            ("checks", [_check(check) for check in solution.checks]),
-            ("solver", [Text.assemble(how, (f", because {solution.reason}", "dim"))]),
-            ("region", [_listed(region) or "everywhere"] * (solution.start_value is not None)),
-            ("dropped", [_listed(solution.dropped)] * bool(solution.dropped)),
-            ("notes", solution.notes[solution.status == "failed" :]),
-        ]
-    )
+    show_rows(summary.solution_rows(solution))
 
 
 def show_statistics(found: Statistics) -> None:
@@ -127,7 +65,7 @@ def show_statistics(found: Statistics) -> None:
         (with_bar(facts["mean"], facts["error"]), "bold"),
         (f"  (standard error {facts['stderr']:.2g})", "dim"),
     )
-    _show_rows(
+    show_rows(
         [
             ("mean", [mean]),
             ("certainty equivalent", [with_bar(*equivalent)] * (equivalent[0] is not None)),
@@ -147,30 +85,22 @@ def show_statistics(found: Statistics) -> None:
 
 
 def show_comparison(comparison: Comparison) -> None:
-    verdict = ("passed", "bold green") if comparison.passed else ("FAILED", "bold red")
-    console().print(Text.assemble((comparison.name, "bold"), ": ", verdict))
-    rows: list[tuple[str, Sequence[str | Text]]] = []
-    for solution in comparison.solutions:
-        value = with_bar(solution.start_value, solution.error)
-        status = (solution.status, _STYLES[solution.status])
-        line = Text.assemble(f"{value}  ", status, (f"  {solution.seconds:.2g} s", "dim"))
-        reasons = solution.notes[:1] if solution.status == "failed" else ()
-        rows.append((f"  {solution.solver}", [line, *map(_check, solution.checks), *reasons]))
-    rows += [
-        (f"  {name}", [Text(f"skipped: {why}", "dim")]) for name, why in comparison.skipped.items()
-    ]
-    _show_rows([*rows, ("  checks", [_check(check) for check in comparison.checks])])
+    console().print(summary.verdict(comparison))
+    show_rows(summary.comparison_rows(comparison))
 
 
 def show_export(export: Export) -> None:
     facts = export.facts
     rows = [("wrote", [str(path) for path in export.files])]
-    rows += [("x", [_listed(facts["states"])]), ("u", [_listed(facts["controls"]) or "none"])]
+    rows += [
+        ("x", [summary.listed(facts["states"])]),
+        ("u", [summary.listed(facts["controls"]) or "none"]),
+    ]
     rows.append(("stop", [f"{i}: {rule}" for i, rule in enumerate(facts["rules"], 1)]))
     if export.to == "c":
         sizes = f"{facts['constant_bytes']:,} bytes of constants, {facts['stack_bytes']:,} of stack"
         rows += [("call", [f"{facts['name']}_policy(t, x, u)"]), ("needs", [sizes])]
-    _show_rows(rows)
+    show_rows(rows)
 
 
 def show_columns(titles: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -186,6 +116,9 @@ def show_columns(titles: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def show_error(error: ModelError) -> None:
     text = Text(str(error))
+    for quoted in re.finditer(r"(?m)(?<=\d \| ).*", text.plain) if sys.stderr.isatty() else ():
+        for start, end, style in highlighted(quoted[0]).spans:
+            text.stylize(style, quoted.start() + start, quoted.start() + end)
     text.highlight_regex(r"(?m)^(?:\S.*?: )?error:|(?<=\| )[ ]*\^+$", "bold red")
     text.highlight_regex(r"(?m)^ += hint:|^ *\d* \|", "cyan")
     console(stderr=True).print(text, soft_wrap=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dslc import terminal
 from dslc.exports.controller import Controller
+from dslc.solvers.summary import STATUS_MEANINGS, with_bar
 
 
 def origin(controller: Controller) -> list[str]:
@@ -20,8 +20,8 @@ def origin(controller: Controller) -> list[str]:
         f"Written by dslc export from {Path(solution.model.source.name).name}.",
         *[f"Set: {', '.join(settings)}."] * bool(settings),
         f"Solver: {solution.solver} ({solution.result.method}).",
-        f"Value: {terminal.with_bar(solution.start_value, solution.error).replace('±', '+-')}.",
-        f"Status: {solution.status}; {terminal.STATUS_MEANINGS[solution.status]}.",
+        f"Value: {with_bar(solution.start_value, solution.error).replace('±', '+-')}.",
+        f"Status: {solution.status}; {STATUS_MEANINGS[solution.status]}.",
     ]
 
 
