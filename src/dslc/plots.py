@@ -38,7 +38,9 @@ def plot_solution(solution: Solution, path: Path, seed: int) -> None:
     if history := solution.result.details.get("history"):
         panels.append(lambda axes: _draw_history(axes, history))
     value = terminal.with_bar(solution.start_value, solution.error)
-    _save(panels, f"{_name(problem)}: value {value}, {solution.status} ({solution.solver})", path)
+    save_figure(
+        panels, f"{model_name(problem)}: value {value}, {solution.status} ({solution.solver})", path
+    )
 
 
 def plot_statistics(found: Statistics, path: Path, seed: int) -> None:
@@ -50,8 +52,8 @@ def plot_statistics(found: Statistics, path: Path, seed: int) -> None:
 
     problem = found.problem
     paths = simulation.sample_paths(problem, found.policy, _count(problem), seed, found.forced)
-    title = f"{_name(problem)}: mean {terminal.with_bar(found.mean, found.error)}"
-    _save([*_path_panels(problem, paths), quantiles], title, path)
+    title = f"{model_name(problem)}: mean {terminal.with_bar(found.mean, found.error)}"
+    save_figure([*_path_panels(problem, paths), quantiles], title, path)
 
 
 def plot_table(table: Table, solution: Solution, path: Path) -> None:
@@ -75,10 +77,14 @@ def plot_table(table: Table, solution: Solution, path: Path) -> None:
 
         return draw
 
-    _save([panel(name) for name in (value, *controls[:MOST_CURVES])], _name(solution.problem), path)
+    save_figure(
+        [panel(name) for name in (value, *controls[:MOST_CURVES])],
+        model_name(solution.problem),
+        path,
+    )
 
 
-def _name(problem: Problem) -> str:
+def model_name(problem: Problem) -> str:
     return Path(problem.model.source.name).name.replace("$", r"\$")
 
 
@@ -86,7 +92,7 @@ def _count(problem: Problem) -> int:
     return PATHS if is_random(problem) else 1
 
 
-def _save(panels: list[Panel], title: str, path: Path) -> None:
+def save_figure(panels: list[Panel], title: str, path: Path) -> None:
     columns = 2 if len(panels) in (2, 4) else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(4.6 * columns, 3.4 * rows + 0.3), layout="constrained")
