@@ -15,6 +15,7 @@ from rich.text import Text
 Rows: TypeAlias = Iterable[tuple[str, Sequence[str | Text]]]
 
 MOST_HIGHLIGHTED = 50_000  # characters of a model; the rest is data
+MOST_SET = 12  # entries of a setting
 MOST_ROWS = 40  # of a table in a notebook
 
 _TOKEN_STYLES = {
@@ -34,7 +35,7 @@ _CSS = {
 }
 _CELL = "text-align:left;vertical-align:top;padding:2px 14px 2px 0"
 # These classes keep a notebook from reading a user's dollar signs as mathematics.
-_PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
+PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
 
 
 def highlighted(source: str) -> Text:
@@ -64,11 +65,20 @@ def _styled(html: str, style: object) -> str:
     return f'<span style="{css}">{html}</span>' if css else html
 
 
-def source_html(source: str) -> str:
+def settings_lines(settings: Mapping[str, Any]) -> list[str]:
+    """What was set from outside a model's text."""
+    return [
+        f"{name} = {value.squeeze().tolist() if value.size <= MOST_SET else 'an array'}"
+        for name, value in settings.items()
+    ]
+
+
+def model_html(source: str, settings: Mapping[str, Any]) -> str:
     shown = source[:MOST_HIGHLIGHTED].rstrip()
     rest = f"\n… and {len(source) - len(shown):,} more characters" * (source.rstrip() != shown)
     style = "white-space:pre-wrap;overflow-wrap:anywhere"
-    return f'<pre {_PLAIN} style="{style}">{text_html(highlighted(shown))}{rest}</pre>'
+    changes = rows_html([("set", settings_lines(settings))]) * bool(settings)
+    return f'<pre {PLAIN} style="{style}">{text_html(highlighted(shown))}{rest}</pre>{changes}'
 
 
 def rows_html(rows: Rows) -> str:
@@ -113,4 +123,4 @@ def _row(headings: Sequence[str], cells: Sequence[str]) -> str:
 
 
 def _table(rows: Iterable[str]) -> str:
-    return f'<table {_PLAIN} style="margin-left:0">{"".join(rows)}</table>'
+    return f'<table {PLAIN} style="margin-left:0">{"".join(rows)}</table>'

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import numpy as np
-
+from dslc.dsl.display import settings_lines
 from dslc.exports.controller import Controller
 from dslc.solvers.summary import STATUS_MEANINGS, with_bar
 
 
 def origin(controller: Controller) -> list[str]:
     solution = controller.solution
-    settings = [
-        f"{name} = {np.squeeze(value).tolist() if value.size <= 8 else 'an array'}"
-        for name, value in solution.model.settings.items()
-    ]
+    settings = settings_lines(solution.model.settings)
     return [
         f"Written by dslc export from {Path(solution.model.source.name).name}.",
         *[f"Set: {', '.join(settings)}."] * bool(settings),
