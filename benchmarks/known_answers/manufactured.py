@@ -53,7 +53,9 @@ class Design:
         for y in others:
             V += self.pick(0.3, 0.8) * y**2 + self.pick(-0.3, 0.3) * sp.sin(y + self.pick(-1, 1))
         self.plain = self.sway * V + self.pick(0.6, 1.5)
-        coupling = sum(self.pick(-0.2, 0.2) * sp.sin(first) * y for y in others)
+        # A curvature that fell without limit would let a control that sets the noise run away.
+        reach = sp.sin if "controlled noise" in self.features else sp.Id
+        coupling = sum(self.pick(-0.2, 0.2) * sp.sin(first) * reach(y) for y in others)
         regime = z * self.pick(-0.1, 0.1) * (1 + sp.sin(first)) * int("regimes" in self.features)
         return self.plain + (coupling + regime) * int("jumps" not in self.features)
 

@@ -16,7 +16,6 @@ from dslc.dsl.arrays import Array, Indices
 from dslc.solvers.grid.terrain import Terrain, WallKind
 
 DEEPEST = 160.0  # how far a logarithmic axis may extend from the start, in powers of e
-NEAREST = 0.02  # in cells, a landmark to another anchor
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,8 @@ class Axis:
         return replace(self, anchors=anchors, cells=cells)
 
 
-def axis_around(terrain: Terrain, core: Core, start: float, cells: int) -> Axis:
+def axis_around(terrain: Terrain, core: Core, start: float, cells: int, nearest: float) -> Axis:
+    """No landmark stands within `nearest` cells of another anchor."""
     extent = core.high - core.low
     foci = [(core.centre, core.width, 1.0)]
     axis = Axis(terrain, core, start, np.array(foci), np.empty(0), np.empty(0, np.intp))
@@ -113,16 +113,17 @@ def axis_around(terrain: Terrain, core: Core, start: float, cells: int) -> Axis:
         if wall.kind == "constraint" and end == wall.place:  # the value is seldom smooth there
             foci.append((float(terrain.warp(end)), core.width / 200, 0.5))
     axis = replace(axis, foci=np.array(foci))
-    return _anchored(axis, ends, landmarks[(ends[0] < landmarks) & (landmarks < ends[1])], cells)
+    landmarks = landmarks[(ends[0] < landmarks) & (landmarks < ends[1])]
+    return _anchored(axis, ends, landmarks, cells, nearest)
 
 
-def _anchored(axis: Axis, ends: Array, landmarks: Array, cells: int) -> Axis:
+def _anchored(axis: Axis, ends: Array, landmarks: Array, cells: int, nearest: float) -> Axis:
     places = np.concatenate([ends, [axis.start], landmarks])
     s = _stretch(axis.foci, axis.terrain.warp(places))
     s *= cells / (s[1] - s[0])
     kept = [0, 1]
     for i in range(2, len(places)):
-        if np.abs(s[kept] - s[i]).min() > (1e-7 if i == 2 else NEAREST):
+        if np.abs(s[kept] - s[i]).min() > (1e-7 if i == 2 else nearest):
             kept.append(i)
     kept.sort(key=lambda i: s[i])
     counts = np.maximum(np.rint(np.diff(s[kept])), 1).astype(np.intp)

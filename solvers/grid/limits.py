@@ -18,7 +18,7 @@ from dslc.solvers.grid.jumps import interpolation_terms, outcome_count
 from dslc.solvers.grid.plan import Plan
 from dslc.solvers.grid.terrain import continuous_indices, entries, threshold
 
-CELLS = (0, 32, 24, 14)  # on each axis of the coarsest grid, by the number of axes
+CELLS = (0, 32, 24, 10)  # on each axis of the coarsest grid, by the number of axes
 MOST_BYTES = 2e9
 MOST_CONTROLS = 32
 

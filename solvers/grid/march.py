@@ -146,13 +146,14 @@ class March:
         euler = len(times) if self.observer else WARY_STEPS if self.own.chooser else 1
         carried = np.empty(self.lattice.size)
         recent = {mode: np.tile(e.value, (3, 1)) for mode, e in self.equations.items()}
+        paces: dict[Mode, list[float]] = {mode: [0.0] for mode in self.equations}
         for k, stride in enumerate(clock.strides(times, euler), 1):
             # The data of a stretch hold strictly inside it.
             time = times[k] + (1e-9 * stride + 1e-13 * times[k]) * (k == len(times) - 1)
             for mode, equation in self.equations.items():
                 past, known = recent[mode], max(k - euler, 0)
                 length = stride
-                if known and equation.chooser and self._has_leapt(past):
+                if known and equation.chooser and self._has_leapt(paces[mode], times[k - 2 : k]):
                     known, length = 0, times[k - 1] - times[k]
                 shift = sweeps.begin_step(
                     past, length, known, self.plan.scale, equation.value, carried
@@ -165,16 +166,21 @@ class March:
                     self._measure_layer(equation)
                 self.iteration.step(equation, carried, shift, self.steps, 40 if k <= 2 else 12)
                 past[:2], past[2] = past[1:], equation.value
+                if equation.chooser:
+                    change = np.abs(past[2] - past[1])[self.iteration.core].mean()
+                    paces[mode].append(change / (times[k - 1] - times[k]))
                 if self.observer:
                     self.observer(mode, equation, stride)
             if kept[k]:
                 self._keep(times[k])
 
-    def _has_leapt(self, past: Array) -> bool:
-        """Whether the last step changed the value so suddenly that it is no guide to the next."""
-        core = past[:, self.iteration.core]
-        before, last = np.abs(core[1:] - core[:-1]).mean(1)
-        return bool(last > max(2 * before, LEAP * self.plan.scale))
+    def _has_leapt(self, paces: list[float], ends: Array) -> bool:
+        """Whether the last step changed the value so suddenly that it is no guide to the next.
+
+        It is set against several steps, since one changes little wherever a smooth value turns.
+        """
+        least = LEAP * self.plan.scale / (ends[0] - ends[1])
+        return bool(paces[-1] > max(2 * max(paces[-4:-1]), least))
 
     def _measure_layer(self, equation: Equation) -> None:
         for _ in range(10):

@@ -27,7 +27,8 @@ PATIENT_WORK = 3e8  # on one grid, beyond which simulating the policy may be qui
 ROUGH_PRICE = 4.0  # of a steady state that plain policy iteration does not settle
 SPARE_WORK = (2e4, 4e5, 3e7, 3e7)  # to spend on the region and the control, by the number of axes
 STEADY_STEPS = 40  # what a steady state costs, in steps
-FORGIVEN = 16.0  # in tolerances, an error that the next two grids will remove anyway
+# In tolerances, by the number of axes, an error that is cheaper left to the next grids.
+FORGIVEN = (16.0, 16.0, 1.5, 0.75)
 MOST_WIDENINGS = 10
 SLACK = 0.02  # the share of the tolerance that iterations may leave
 
@@ -49,6 +50,16 @@ class Refinement:
             self._refine(plan, rough)
         except OutOfTime:
             self.limit = "the time allowed"
+        if self.limit and self.may_appraise and len(self.sheets) >= 3:
+            allowed = self._allowed(self.sheets[-1])
+            if self.cutoff < allowed < self.value().error:
+                self._appraise()
+
+    def _appraise(self) -> bool:
+        self.may_appraise, value = False, self.value()
+        policy = grid_policy(self.problem, self.sheets, float(value.gain))
+        self.appraisal = appraise(self.problem, policy, value, self.request)
+        return self.appraisal is not None
 
     def _refine(self, plan: Plan, rough: Sheet) -> None:
         self.sheets = [self._solve(plan, rough)]
@@ -63,13 +74,8 @@ class Refinement:
         took = 0.0
         while len(self.sheets) < 3 or not self._is_done():
             finer = self.sheets[-1].plan.halved()
-            if self._is_slow(finer):
-                self.may_appraise = False
-                value = self.value()
-                policy = grid_policy(self.problem, self.sheets, float(value.gain))
-                self.appraisal = appraise(self.problem, policy, value, self.request)
-                if self.appraisal:
-                    return
+            if self._is_slow(finer) and self._appraise():
+                return
             if self._size(finer).memory > MOST_BYTES or self._work(finer) > MOST_WORK:
                 self.limit = "the largest grid allowed"
                 return
@@ -134,12 +140,14 @@ class Refinement:
                 for a, axis in enumerate(plan.axes)
             ]
             options += [replace(plan, splits=2 * plan.splits)] * bool(sheet.steps)
-            if self._work(options[0].halved().halved()) > 6 * SPARE_WORK[len(plan.axes)]:
+            most = MOST_WORK / 2 if len(plan.axes) > 1 else 6 * SPARE_WORK[1]
+            if self._work(options[0].halved().halved()) > most:
                 return
+            forgiven = FORGIVEN[len(plan.axes)]
             tried = [self._solve(option, sheet) for option in options]
             moves = np.array([self._distance(sheet, other, sheet.lattice) for other in tried])
             blur = max(other.unsettled for other in (sheet, *tried)) / self._allowed(sheet)
-            if moves.max() < max(2 * (moves.sum() - moves.max()), FORGIVEN, 2 * blur):
+            if moves.max() < max(2 * (moves.sum() - moves.max()), forgiven, 2 * blur):
                 return
             self.sheets = [tried[moves.argmax()]]
 
@@ -234,7 +242,8 @@ class Refinement:
         rest = (
             self.cutoff + 2 * last.plan.slack + last.unsettled + boundary_doubt(self.problem, last)
         )
-        return replace(found, error=found.error + rest)
+        least = abs(values[-1] - values[-2]) / 2 * self._may_be_luck(last)
+        return replace(found, error=np.maximum(found.error, least) + rest)
 
     def control(self) -> Estimate:
         return extrapolate(np.array([s.control[:, s.lattice.start] for s in self.sheets]))

@@ -108,9 +108,11 @@ def _plan(
     problem: Problem, lands: list[Terrain], cores: list[Core], patience: float, scale: float
 ) -> Plan:
     box, axes = problem.state_limits.copy(), []
+    # Beside a sliver of a cell, the stencil for correlation is unstable.
+    nearest = 0.35 if schemes(problem)[problem.mode].pairs else 0.02
     for terrain, core in zip(lands, cores, strict=True):
         k = terrain.index
-        axes.append(axis_around(terrain, core, problem.start[k], CELLS[len(lands)]))
+        axes.append(axis_around(terrain, core, problem.start[k], CELLS[len(lands)], nearest))
         if not terrain.periodic:
             ends = terrain.unwarp(np.array([core.low, core.high]))
             box[k] = np.clip(ends, *axes[-1].anchors[[0, -1]])
