@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from dslc.dsl.arrays import ARITHMETIC, ELEMENTWISE, NUMPY, Array, Arrays
+from dslc.dsl.arrays import ARITHMETIC, ELEMENTWISE, Array, Arrays
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import lower, parts
-from dslc.dsl.nodes import Node, as_matrix, walk
+from dslc.dsl.nodes import Node, walk
 
 Operation = Callable[..., Tensor]
 _SAFE = ("add", "sub", "neg", "where")  # their slopes are finite whatever the arguments
@@ -117,7 +117,6 @@ class TorchFunction:
         self._tensors, self._outputs, self._count = Tensors(device, dtype), outputs, len(inputs)
         self._slots: list[Any] = [None] * len(inputs)
         self._steps: list[tuple[int, Operation, Sequence[int]]] = []
-        self._constants: dict[int, Node] = {}
         self._diagonals: dict[int, int] = {}  # the slot of a diagonal matrix: that of its entries
         self._guarded = _under_branches(outputs)
         known = {
@@ -138,19 +137,8 @@ class TorchFunction:
         pairs = zip(self._results, self._outputs, strict=True)
         return [_expanded(values[slot], (*batch, *node.shape)) for slot, node in pairs]
 
-    def retune(self, params: Mapping[Node, Array]) -> None:
-        """Gives `param` nodes new values. What was zero, or a branch not taken, stays so."""
-        values = {node: as_matrix(value) for node, value in params.items()}
-        for node in walk(self._constants.values(), lambda node: node.literal):
-            if not node.literal and any(arg in values for arg in node.args):
-                values[node] = NUMPY.apply(node, [values.get(a, a.value) for a in node.args])
-        for slot, node in self._constants.items():
-            if node in values:
-                self._fill(slot, values[node])
-
     def constant(self, node: Node) -> int:
         slot, (rows, columns) = self._new_slot(), node.shape
-        self._constants[slot] = node
         if (
             rows == columns >= _SMALLEST_DIAGONAL
             and not node.array[~np.eye(rows, dtype=bool)].any()

@@ -65,6 +65,15 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Operand]) -> l
     return [new[root] for root in roots]
 
 
+def exchanged(root: Node, params: Mapping[Node, Node]) -> Node:
+    """With other nodes in place of these params. What their values simplified stays simplified."""
+    new = dict(params)
+    for node in walk([root], lambda node: node.literal or node in params):
+        if node not in new:
+            new[node] = rebuild(node, [new.get(arg, arg) for arg in node.args])
+    return new[root]
+
+
 def split_inputs(inputs: Mapping[Node, Any]) -> dict[Node, Any]:
     """Arrays of shape (..., rows, columns) for variables, as arrays for their symbols."""
     return {

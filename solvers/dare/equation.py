@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -32,6 +33,10 @@ from dslc.dsl.model import Law
 from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.dare.controls import Choice, best_control, controlled_part
 
+if TYPE_CHECKING:
+    from dslc.compiler.native_function import NativeFunction
+
+MOST_NATIVE_OPERATIONS = 60_000  # more would take seconds to compile
 ORDERS = {1: 23, 2: 7}  # of the rule that averages over a jump's size, by its entries
 OTHER_ORDERS = {1: 29, 2: 9}  # for the evidence, so that the first rule's error shows in it
 CHUNK_ENTRIES = 400_000  # of a batch of Hessians, which then stays in the cache
@@ -40,12 +45,12 @@ OBSTACLE_WEIGHT = 8.0  # k, over the length of the problem
 
 @dataclass(eq=False)
 class Weights:
-    """The tensors that stand for the symbols of the networks, and the params that have changed."""
+    """The tensors that stand for the symbols of the networks, and for any estimates."""
 
     device: str
     dtype: torch.dtype = torch.float64
     tensors: dict[Node, Tensor] = field(default_factory=dict)
-    params: Mapping[Node, Array] = field(default_factory=dict)
+    native: bool = False  # whether functions are worth compiling: many calls, and no autograd
 
     def tensor(self, array: Array | float) -> Tensor:
         return torch.as_tensor(array, dtype=self.dtype, device=self.device)
@@ -68,25 +73,39 @@ class Function:
         """`wide` says that it makes a matrix of the state's size for each point."""
         used = frozenset().union(*(node.symbols for node in outputs))
         self.weights, self.symbols = weights, [s for s in weights.tensors if s in used]
-        self.compiled = TorchFunction(
-            [TIME, *inputs, *self.symbols], outputs, weights.device, weights.dtype
-        )
+        self.inputs, self.outputs = inputs, outputs
         self.chunk = max(16, min(8192, CHUNK_ENTRIES // inputs[0].size ** (1 + wide)))
-        self.params: Mapping[Node, Array] | None = None
+
+    @cached_property
+    def compiled(self) -> TorchFunction:
+        variables = [TIME, *self.inputs, *self.symbols]
+        return TorchFunction(variables, self.outputs, self.weights.device, self.weights.dtype)
+
+    @cached_property
+    def native(self) -> NativeFunction | None:
+        if not self.weights.native:
+            return None
+        from dslc.compiler.native_function import NativeFunction, operation_count
+
+        if operation_count(self.outputs) > MOST_NATIVE_OPERATIONS:
+            return None
+        return NativeFunction([TIME, *self.inputs], self.symbols, self.outputs)
 
     def __call__(self, t: Tensor, *columns: Tensor) -> list[Tensor]:
+        if self.native:
+            return list(map(torch.from_numpy, self.at(t.numpy(), *(c.numpy() for c in columns))))
         if len(t) > self.chunk:
             pieces = zip(*(array.split(self.chunk) for array in (t, *columns)), strict=True)
             return [torch.cat(parts) for parts in zip(*(self(*p) for p in pieces), strict=True)]
-        if self.weights.params and self.params is not self.weights.params:
-            self.params = self.weights.params
-            self.compiled.retune(self.params)
         current = (self.weights.tensors[symbol] for symbol in self.symbols)
         return self.compiled(t[:, None, None], *(c[..., None] for c in columns), *current)
 
-    def at(self, *arrays: Array) -> list[Array]:
+    def at(self, t: Array, *columns: Array) -> list[Array]:
+        if self.native:
+            current = (self.weights.tensors[symbol].numpy() for symbol in self.symbols)
+            return self.native(len(t), t[:, None], *columns, *current)
         with torch.inference_mode():
-            return [numbers(found) for found in self(*map(self.weights.tensor, arrays))]
+            return [numbers(found) for found in self(*map(self.weights.tensor, (t, *columns)))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ network of its own.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from dslc.compiler.failures import modes
 from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
-from dslc.dsl.evaluate import substitute
+from dslc.dsl.evaluate import exchanged, substitute
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.dare.chart import Chart, chart_for
 from dslc.solvers.dare.controls import idle
@@ -101,14 +101,33 @@ class Fast:
         if guide is not None:
             self._follow(guide, cloud)
 
-    def retune(self, params: Mapping[Node, Array], start_time: float, start: Array) -> None:
-        """Later steps solve the problem with these values of params, from this start."""
-        self.weights.params = {**self.weights.params, **params}
-        self.problem = self.problem.starting(start_time, start)
+    def rebase(self, problem: Problem, thawed: Mapping[Node, Node]) -> None:
+        """Goes on with a problem that has symbols of `weights` in place of these params."""
+        self.problem, self.weights.native = problem, self.weights.device == "cpu"
+        for learner in self.learners.values():
+            learner.chart = replace(learner.chart, base=exchanged(learner.chart.base, thawed))
+        self._compile()
+
+    def restart(self, time: float, state: Array) -> None:
+        """Later steps train on what is left of the horizon, for estimates that may have changed."""
+        self.problem = self.problem.starting(time, state)
         for equation in self.equations.values():
-            equation.problem = equation.problem.starting(start_time, start)
+            equation.problem = equation.problem.starting(time, state)
         for learner in self.learners.values():
             learner.optimiser.expected = math.inf
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes training back to this moment."""
+        saved = [(own, own.flat, own.optimiser.damping) for own in self.learners.values()]
+
+        def restore() -> None:
+            for learner, flat, damping in saved:
+                learner.optimiser.damping = damping
+                if learner.flat is not flat:
+                    learner.flat = flat
+                    self._store(learner)
+
+        return restore
 
     def step(self, cloud: Cloud) -> float:
         """Gives the root mean square of the residual before the step, in units of `scale`."""

@@ -7,7 +7,7 @@ an exit, at the horizon), pull (K - V) = 0.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,9 @@ from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.dare.chart import Chart
 from dslc.solvers.dare.equation import Equation, exited
 from dslc.solvers.dare.network import Network, Operator
+
+if TYPE_CHECKING:
+    from dslc.solvers.dare.native_operator import Kernels, NativeOperator
 
 # Times the median, beyond which a row counts less: for its coefficients, residual and value.
 STRENGTH, OUTLIER, HEIGHT = 4, 30, 8
@@ -42,7 +45,7 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    operator: Operator
+    operator: Operator | NativeOperator
     residual: Tensor
 
 
@@ -60,6 +63,7 @@ class Linearisation:
         outputs = [equation.residual, is_free, own, envelope, equation.value]
         outputs += [apply("sum", noise**2), chart.inputs, drift, noise.T, *_jumps(equation, chart)]
         self._function = equation.closed_loop(outputs, wide=True)
+        self._kernels: list[Kernels | None] = [] if equation.weights.native else [None]
 
     def terms(self, t: Tensor, x: Tensor) -> Terms:
         found = self._function(t, x)
@@ -92,7 +96,15 @@ class Linearisation:
         if terms.rates is not None and terms.landings is not None:
             rates, landings = flow * terms.rates[kept], terms.landings[kept]
             operator = replace(operator, rates=rates, landings=landings)
-        return Rows(operator, weight * residual[kept])
+        return Rows(self._quickest(operator), weight * residual[kept])
+
+    def _quickest(self, operator: Operator) -> Operator | NativeOperator:
+        if self._kernels == [None]:
+            return operator
+        from dslc.solvers.dare.native_operator import NativeOperator, kernels_for
+
+        self._kernels = self._kernels or [kernels_for(operator)]
+        return NativeOperator(operator, self._kernels[0]) if self._kernels[0] else operator
 
 
 def _jumps(equation: Equation, chart: Chart) -> list[Node]:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from dslc.solvers.dare.network import Operator
-
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e-14, 1e2  # of the Gram matrix's mean diagonal
 TRIES = 6
+
+
+class Differentiable(Protocol):
+    def __call__(self, flat: Tensor) -> Tensor: ...
+
+    def jacobian(self, flat: Tensor) -> Tensor: ...
 
 
 @dataclass
@@ -19,7 +24,7 @@ class Marquardt:
     damping: float = FIRST_DAMPING
     expected: float = float("inf")  # the recent loss on points that no step had seen
 
-    def step(self, operator: Operator, weights: Tensor, residual: Tensor) -> Tensor:
+    def step(self, operator: Differentiable, weights: Tensor, residual: Tensor) -> Tensor:
         """The new weights. The points should be fresh, which shows when steps overfit them."""
         jacobian, loss = operator.jacobian(weights), float(residual @ residual)
         constant, is_tall = residual - operator(weights), len(residual) >= len(weights)

@@ -13,6 +13,7 @@ activation, batch, learning rate or scale of the inputs; those here are ours.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -23,9 +24,10 @@ from torch.optim.adam import adam
 from dslc.compiler.features import Feature, features
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient
 from dslc.dsl.errors import ModelError
-from dslc.dsl.evaluate import substitute
+from dslc.dsl.evaluate import exchanged, substitute
 from dslc.dsl.nodes import TIME, Node, apply
 from dslc.solvers.dare.equation import Equation, Function, Weights, final_values
 from dslc.solvers.dare.paths import Cloud
@@ -58,6 +60,11 @@ class _Adam:
         self.tensors = tensors
         self.means, self.squares = ([torch.zeros_like(w) for w in tensors] for _ in range(2))
         self.counts = [w.new_zeros(()) for w in tensors]
+
+    def widen(self) -> None:
+        """To float64."""
+        for tensor in (*self.tensors, *self.means, *self.squares):
+            tensor.data = tensor.data.double()
 
     def step(self, loss: Tensor, rate: float) -> None:
         slopes = torch.autograd.grad(loss, self.tensors, materialize_grads=True)
@@ -103,15 +110,48 @@ class Published:
         if control.size:
             control = network(z, control.size) + (guide.modes[problem.mode].control if guide else 0)
             control = nodes.clip(control, problem.lower, problem.upper)
+        self.missed = substitute([own + (0 if name == "paper" else -final)], {TIME: problem.end})[0]
+        self._compile(value, control)
+        self.optimiser = _Adam(list(self.weights.tensors.values()))
+        self.rate: float | None = None  # in place of the falling one
+
+    def _compile(self, value: Node, control: Node) -> None:
+        problem = self.problem
         equation = Equation(problem, {problem.mode: value}, self.weights, control)
         self.equations = {problem.mode: equation}
         slope = gradient(equation.objective, problem.u)
         self.is_convex = self._seems_convex(slope)
         if self.is_convex and Feature.BOUNDS in features(problem):
             slope = problem.u - nodes.clip(problem.u - slope, problem.lower, problem.upper)
-        missed = substitute([own + (0 if name == "paper" else -final)], {TIME: problem.end})[0]
-        self.terms = equation.closed_loop([equation.residual, missed, slope, problem.u])
-        self.optimiser = _Adam(list(self.weights.tensors.values()))
+        self.terms = equation.closed_loop([equation.residual, self.missed, slope, problem.u])
+
+    def rebase(self, problem: Problem, thawed: Mapping[Node, Node]) -> None:
+        """Goes on with a problem that has symbols of `weights` in place of these params."""
+        equation, self.problem = self.equations[problem.mode], problem
+        self.missed = exchanged(self.missed, thawed)
+        if self.weights.dtype == torch.float64:
+            self.optimiser.widen()
+        self._compile(exchanged(equation.value, thawed), equation.choice.control)
+
+    def restart(self, time: float, state: Array) -> None:
+        """Later steps train on what is left of the horizon, in a box that holds this state."""
+        low, high = self.box[1:].T
+        self.box = np.transpose(
+            [[time, *np.fmin(low, state)], [self.problem.end, *np.fmax(high, state)]]
+        )
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes training back to this moment."""
+        own, box, steps = self.optimiser, self.box, self.steps
+        tensors = [*own.tensors, *own.means, *own.squares, *own.counts]
+        saved = [tensor.detach().clone() for tensor in tensors]
+
+        def restore() -> None:
+            self.box, self.steps = box, steps
+            for tensor, earlier in zip(tensors, saved, strict=True):
+                tensor.detach().copy_(earlier)
+
+        return restore
 
     def step(self, cloud: Cloud) -> float:
         residual, missed, slope, control = self.terms(*self._batch())
@@ -119,7 +159,7 @@ class Published:
         if not self.is_convex:
             descent = loss - slope.norm() + (slope.detach() * control).sum() / math.sqrt(BATCH)
         if math.isfinite(found := loss.item() / math.sqrt(BATCH)):
-            rate = LEARNING_RATE / (1 + self.steps / HALVING_STEPS)
+            rate = self.rate or LEARNING_RATE / (1 + self.steps / HALVING_STEPS)
             self.optimiser.step(descent / math.sqrt(BATCH), rate)
         self.steps += 1
         return float(found)

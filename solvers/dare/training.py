@@ -82,12 +82,12 @@ class Snapshot:
 
 
 def solve(problem: Problem, request: Request) -> Result:
-    with np.errstate(all="ignore"), _one_thread():
+    with np.errstate(all="ignore"), one_thread():
         return Training(problem, request).run()
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """The tensors are small, and on a busy machine torch's threads mostly wait for each other."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)

@@ -72,5 +72,3 @@ def test_diagonal_matrices_are_never_built():
         (found,) = function(torch.tensor(point))
     np.testing.assert_allclose(found, evaluate([product], {v: point})[0])
     assert not {"aten::diag_embed", "aten::mm"} & {event.name for event in profile.events()}
-    function.retune({gain: 3 * np.eye(50)})
-    np.testing.assert_allclose(function(torch.tensor(point))[0], 1.5 * found)

@@ -79,19 +79,6 @@ def test_a_missed_tolerance_fails_and_keeps_its_policy():
     assert np.isfinite(solution.policy(0, 10)).all()
 
 
-def test_new_values_of_params_need_only_warm_steps():
-    model = dslc.load(LQG)
-    problem = prepare(model).problem
-    with np.errstate(all="ignore"):
-        training = Training(problem, Request(lambda value: 1e-3, {"prior": "none"}))
-        training.train()
-        training.recipe.retune({model.params["b"]: np.array(-4.5)}, 0.25, np.array([8.0]))
-        for _ in range(4):
-            training.recipe.step(training.cloud)
-    answers = training.recipe.equations[problem.mode].answers
-    assert policy_error(lambda t, x: answers.at(t, x[:, None])[1][..., 0], drift=-4.5) < 1e-3
-
-
 def test_training_without_a_prior_imports_no_casadi():
     script = f"""import dslc, sys
 solution = dslc.solve({str(LQG)!r}, "dare", prior="none", check=False)

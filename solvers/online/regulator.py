@@ -1,0 +1,93 @@
+"""DARE's tracker in the terms of the model as written: its states, its clock and its windows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dslc.compiler.beliefs import Estimates, as_params
+from dslc.compiler.features import Feature, features
+from dslc.compiler.problem import Problem
+from dslc.compiler.reduction import reduce
+from dslc.compiler.soundness import check_structure
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.errors import ModelError
+from dslc.dsl.nodes import TIME
+from dslc.solvers import choice
+from dslc.solvers.cost_scale import cost_scale
+from dslc.solvers.interface import Option, Request
+from dslc.solvers.policy import Feedback, Policy
+
+OPTIONS = {
+    "updates": Option(int, "training steps after each observation; by default, as needed", 10_000),
+}
+ORIGIN = nodes.symbol("origin")  # the real time at which a sliding window starts
+TOLERANCE = 3e-2  # on the offline value's bar, which is many times the policy's error
+OFFLINE_SECONDS = 20.0
+_DECISIONS = (
+    *(Feature.OPTIMAL_STOP, Feature.ADVERSARIAL_STOP),
+    *(Feature.HAZARD_FAILURE, Feature.ADVERSARIAL_FAILURE),
+)
+
+
+def require_plain_controls(problem: Problem, who: str) -> None:
+    if not problem.u.size:
+        raise ModelError(f"{who} needs a control, and the model has none")
+    for feature, span in features(problem).items():
+        if feature in _DECISIONS:
+            hint = "`dslc solve` takes it, with the unknowns at their means"
+            raise ModelError(f"{who} cannot honour {feature.value}", span, hint)
+
+
+class Regulator:
+    """`problem` holds the estimates' symbols, and has the length of a window as its horizon."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        estimates: Estimates,
+        options: Mapping[str, Any],
+        seed: int,
+        device: str,
+        warm: Policy | None = None,
+    ) -> None:
+        from dslc.solvers.online.tracking import Tracker
+
+        self.reduction = reduce(problem.rewritten({TIME: TIME + ORIGIN}))
+        estimates = {**estimates, ORIGIN: np.zeros((1, 1))}
+        offline = self.reduction.problem.rewritten(as_params(estimates))
+        check_structure(offline)
+        choice.required(
+            "dare", problem.rewritten(as_params(estimates)) if problem.is_endless else offline
+        )
+        least = 1e-3 * cost_scale(offline)
+        request = Request(
+            lambda value: max(TOLERANCE * abs(value), least),
+            {"budget": OFFLINE_SECONDS, **options},
+            seed,
+            warm=warm and self._reduced(warm),
+            device=device,
+        )
+        self.tracker = Tracker(self.reduction.problem, estimates, request, options.get("updates"))
+
+    def control(self, time: float, end: float, state: Array, estimates: Estimates) -> Array:
+        """For a plan that runs up to `end`."""
+        problem = self.reduction.problem
+        origin = 0.0 if problem.is_endless else end - problem.end
+        estimates = {**estimates, ORIGIN: np.full((1, 1), origin)}
+        return self.tracker.control(max(time - origin, 0), state[self.reduction.kept], estimates)
+
+    def policy(self) -> Policy:
+        """The controls in force, in the window's own time and the states as written."""
+        x, own = self.reduction.written.x, self.reduction.problem
+        controls = {mode: Feedback(f.control) for mode, f in self.tracker.policy().modes.items()}
+        return Policy(controls).seen_through(own.x, x[self.reduction.kept], x)
+
+    def _reduced(self, policy: Policy) -> Policy:
+        from dslc.solvers.prepared import reduced_policy
+
+        return reduced_policy(replace(self.reduction), policy)

@@ -1,0 +1,216 @@
+"""DARE online: at each tick, a few warm steps on what is left of the horizon, for new estimates.
+
+The estimates are tensors beside the network's weights, so new ones compile nothing. A policy is a
+pair of weights and estimates, and a new pair takes over only if it fits the HJB equation on points
+that it was not trained on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from dslc.compiler.beliefs import Estimates, as_params
+from dslc.compiler.problem import Problem
+from dslc.dsl import nodes
+from dslc.dsl.arrays import Array
+from dslc.dsl.calculus import gradient
+from dslc.dsl.evaluate import substitute
+from dslc.dsl.nodes import TIME, apply
+from dslc.solvers.dare.domain import Domain
+from dslc.solvers.dare.equation import Equation, Function
+from dslc.solvers.dare.fast import Fast
+from dslc.solvers.dare.published import Published
+from dslc.solvers.dare.throttle import throttled
+from dslc.solvers.dare.training import Training, one_thread
+from dslc.solvers.interface import Request
+from dslc.solvers.online.territory import Territory
+from dslc.solvers.policy import Feedback, Policy
+from dslc.solvers.receding import NoPlan
+
+PROBES = 63  # and the present state
+# Misfits: the residual over the size of the equation's terms.
+SETTLED, GOAL, TRUSTED = 1e-6, 3e-3, 0.3
+MOST_STEPS, PAPER_STEPS = 8, 10
+SLOW = 0.7  # a step that leaves more of the misfit than this is the last
+PATIENCE = 8  # ticks without a trusted policy, after which training starts afresh
+RETRAINING_SECONDS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Network:
+    recipe: Fast | Published
+    domain: Domain
+    terms: Function  # the residual, the size of the equation's terms, and the control
+
+    @property
+    def equation(self) -> Equation:
+        return self.recipe.equations[self.recipe.problem.mode]
+
+    def believe(self, estimates: Estimates) -> None:
+        weights = self.recipe.weights
+        weights.tensors |= {symbol: weights.tensor(value) for symbol, value in estimates.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class _Acting:
+    """The policy in force."""
+
+    network: _Network
+    restore: Callable[[], None]  # its weights
+    estimates: Estimates
+    misfit: float
+
+
+class Tracker:
+    """`problem` holds the symbols of the estimates. `updates` fixes the steps of a tick."""
+
+    def __init__(
+        self, problem: Problem, estimates: Estimates, request: Request, updates: int | None = None
+    ) -> None:
+        self.problem, self.request, self.updates = problem, request, updates
+        self.random = np.random.default_rng(request.seed)
+        with np.errstate(all="ignore"), one_thread():
+            self._first = self._trained(problem, estimates, request)
+            self.reset(request.seed)
+            # One tick now, so that the first real one finds everything compiled.
+            self._update(problem.start_time, problem.start, estimates)
+        self._first = self.acting
+        self.reset(request.seed)
+
+    def reset(self, seed: int | list[int]) -> None:
+        """Back to the offline policy."""
+        self.acting, self.territory = self._first, None
+        self.random = self.acting.network.recipe.random = np.random.default_rng(seed)
+        self.steps, self.refusals, self._patience, self._waited = 0, 0, PATIENCE, 0
+
+    def control(self, time: float, state: Array, estimates: Estimates) -> Array:
+        with np.errstate(all="ignore"), one_thread():
+            self._update(time, state, estimates)
+            control = self.controls(np.array([time]), state[None])[0]
+        if not _is_sane(control):
+            raise NoPlan("the policy has no finite control there")
+        return control
+
+    def controls(self, times: Array, states: Array) -> Array:
+        """Of the policy in force, by rows."""
+        return self._resumed().terms.at(times, states)[2][..., 0]
+
+    def policy(self) -> Policy:
+        """The one in force, as it stands."""
+        equation = (network := self._resumed()).equation
+        frozen = as_params(network.recipe.weights.arrays())
+        control, value = substitute([equation.choice.control, equation.value], frozen)
+        return Policy(
+            {self.problem.mode: Feedback(control, value, gradient(value, self.problem.x))}
+        )
+
+    def _resumed(self) -> _Network:
+        self.acting.restore()
+        self.acting.network.believe(self.acting.estimates)
+        return self.acting.network
+
+    def _trained(self, problem: Problem, estimates: Estimates, request: Request) -> _Acting:
+        """Offline, from the problem's start, with the estimates as constants."""
+        frozen = as_params(estimates)
+        training = Training(problem.rewritten(frozen), request)
+        training.train()
+        recipe = training.recipe
+        assert isinstance(recipe, Fast | Published)
+        if training.problem is not training.whole:
+            problem = throttled(problem) or problem
+        if (uncertainty := problem.model.uncertainty) and uncertainty.functions:
+            recipe.weights.dtype = torch.float64  # a posterior's weights cancel to many digits
+        recipe.weights.tensors |= {s: recipe.weights.tensor(v) for s, v in estimates.items()}
+        recipe.rebase(problem, {param: symbol for symbol, param in frozen.items()})
+        network = _Network(recipe, training.domain, _terms(recipe.equations[problem.mode]))
+        return _Acting(network, recipe.checkpoint(), estimates, 0.0)
+
+    def _update(self, time: float, state: Array, estimates: Estimates) -> None:
+        self.acting.restore()
+        found = self._improved(self.acting.network, time, state, estimates)
+        is_lost = self.territory is not None and not self.territory.is_charted
+        self._waited = 0 if self._is_trusted(found) else self._waited + 1
+        if isinstance(found.network.recipe, Fast) and (
+            (is_lost and self._is_trusted(found) and found.misfit > GOAL)
+            or self._waited >= self._patience
+        ):
+            found = min(found, self._afresh(time, state, estimates), key=lambda a: a.misfit)
+        if self._is_trusted(found):
+            self.acting = found
+        else:
+            self.refusals += 1
+
+    def _is_trusted(self, found: _Acting) -> bool:
+        if isinstance(found.network.recipe, Published):  # its residual says little of its control
+            return math.isfinite(found.misfit)
+        return found.misfit < max(TRUSTED, min(2 * self.acting.misfit, 0.9))
+
+    def _afresh(self, time: float, state: Array, estimates: Estimates) -> _Acting:
+        """A new network, scaled for where paths now go. Each failure doubles the wait for another."""
+        warm = None if self._waited else self.policy()
+        request = replace(self.request, warm=warm, budget=RETRAINING_SECONDS)
+        network = self._trained(self.problem.starting(time, state), estimates, request).network
+        network.recipe.random, self.territory = self.random, None
+        found = self._improved(network, time, state, estimates)
+        self._patience = PATIENCE if self._is_trusted(found) else 2 * self._patience
+        self._waited, self.territory = 0, None
+        return found
+
+    def _improved(
+        self, network: _Network, time: float, state: Array, estimates: Estimates
+    ) -> _Acting:
+        """The best of the weights that the steps pass through, and of those before them."""
+        recipe = network.recipe
+        network.believe(estimates)
+        recipe.restart(time, state)
+        if self.territory is None or not self.territory.serves(network.equation):
+            self.territory = Territory.surveyed(network.equation, network.domain, self.random)
+        cloud = self.territory.cloud
+        probes = cloud.sample(network.equation.problem, PROBES, self.random)
+        times, states = np.append(time, probes.t), np.vstack([state, probes.x])
+
+        def weighed() -> _Acting:
+            misfit = _misfit(*network.terms.at(times, states))
+            return _Acting(network, recipe.checkpoint(), estimates, misfit)
+
+        if isinstance(recipe, Published):
+            for _ in range(self.updates or PAPER_STEPS):
+                recipe.step(cloud)
+            self.steps += self.updates or PAPER_STEPS
+            return weighed()
+        best = last = weighed()
+        if not len(probes.t) or (self.updates is None and best.misfit < SETTLED):
+            return best
+        for _ in range(self.updates or MOST_STEPS):
+            recipe.step(cloud)
+            self.steps, before, last = self.steps + 1, last.misfit, weighed()
+            best = min(best, last, key=lambda acting: acting.misfit)
+            has_stalled = SLOW * before < last.misfit <= best.misfit
+            if self.updates is None and (best.misfit < GOAL or has_stalled):
+                break
+        return best
+
+
+def _terms(equation: Equation) -> Function:
+    problem, value = equation.problem, equation.value
+    parts = [gradient(value, TIME), problem.running, equation.hamiltonian - problem.running]
+    size = nodes.total(apply("abs", part) for part in (*parts, problem.discount * value))
+    return equation.closed_loop([equation.residual, size, problem.applied], wide=True)
+
+
+def _misfit(residual: Array, size: Array, control: Array) -> float:
+    """Infinite if the first point, which is the present, has no control or most have no residual."""
+    is_defined = np.isfinite(residual + size)
+    if not _is_sane(control[0]) or is_defined.mean() < 0.5:
+        return math.inf
+    return float(np.abs(residual[is_defined]).sum() / (size[is_defined].sum() + 1e-300))
+
+
+def _is_sane(control: Array) -> bool:
+    """A minimiser that finds no minimum runs off towards 1e100."""
+    return bool((np.abs(control) < 1e50).all())
