@@ -151,7 +151,7 @@ class Tracker:
         return found.misfit < max(TRUSTED, min(2 * self.acting.misfit, 0.9))
 
     def _afresh(self, time: float, state: Array, estimates: Estimates) -> _Acting:
-        """A new network, scaled for where paths now go. Each failure doubles the wait for another."""
+        """A new network, scaled for where paths now go. A failure doubles the next wait."""
         warm = None if self._waited else self.policy()
         request = replace(self.request, warm=warm, budget=RETRAINING_SECONDS)
         network = self._trained(self.problem.starting(time, state), estimates, request).network
@@ -204,7 +204,7 @@ def _terms(equation: Equation) -> Function:
 
 
 def _misfit(residual: Array, size: Array, control: Array) -> float:
-    """Infinite if the first point, which is the present, has no control or most have no residual."""
+    """Infinite if the first point, the present, has no control or most have no residual."""
     is_defined = np.isfinite(residual + size)
     if not _is_sane(control[0]) or is_defined.mean() < 0.5:
         return math.inf
