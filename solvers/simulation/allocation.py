@@ -10,6 +10,7 @@ from dslc.solvers.simulation.verdict import CORRECTION, GAPS, ROUGH, VALUE, Find
 
 LEAST_PATHS = 2048
 LEAST_SECONDS, CHEAP_SECONDS = 0.005, 0.05  # always spent; and spent to reach LEAST_PATHS
+DESIRED_SECONDS = 0.5  # spent on paths that the caller wants and the mean does not need
 RARE_EVENTS = 30  # that each chance should have had
 MOST_GROWTH, WARY_GROWTH = 16, 3  # between one look at the evidence and the next
 
@@ -20,11 +21,12 @@ class Allocation:
     rough: int = 0
 
 
-def more_paths(found: Finding, tolerance: float, left: float) -> Allocation | None:
+def more_paths(found: Finding, tolerance: float, left: float, desired: int) -> Allocation | None:
     """None if there are enough, or if the work that is left would change little."""
     tally, have_rough = found.tally, found.rough.count if found.rough else 0
     wanted = _wanted(found, tolerance)
-    full = max(wanted.full, _least_paths(found, tolerance, left))
+    desired = min(desired, int(DESIRED_SECONDS / found.course.path_seconds))
+    full = max(wanted.full, _least_paths(found, tolerance, left), desired)
     most_rough = MOST_GROWTH * max(have_rough, MOST_GROWTH * tally.count)
     # Costly paths would be wasted if the bias that they confirm then called for shorter steps.
     is_wary = found.verdict.bias > tolerance / 2 and tally.seconds > CHEAP_SECONDS

@@ -17,10 +17,11 @@ from dslc.dsl.arrays import ARITHMETIC, CONDITIONS, FUNCTIONS, Array
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node, as_matrix
 from dslc.solvers.policy import Policy
-from dslc.solvers.simulation.limits import find_limits
 from dslc.solvers.simulation.loop import Forced, close
 from dslc.solvers.simulation.step import Scheme, Step
 from dslc.solvers.simulation.symbols import MODE, ROUND, SCHEDULED
+from dslc.solvers.simulation.trial import guide_of, terms_of
+from dslc.solvers.simulation.watches import limits_of
 
 MOST_REMEMBERED = 8  # engines for one problem
 # Seconds, on a core of today. They only share out `work`, so they need not be exact.
@@ -106,16 +107,23 @@ def engine_for(problem: Problem, policy: Policy, scheme: Scheme, forced: Forced 
     forced = [(failure, max(time, problem.start_time)) for failure, time in forced]
     feedbacks = [
         (mode, f.control, f.value, f.gradient, *f.decisions.items())
-        for mode, f in policy.modes.items()
+        for owner in (policy, guide_of(policy))
+        for mode, f in owner.modes.items()
     ]
-    key = (scheme, *feedbacks, *forced)
+    key = (
+        scheme,
+        terms_of(policy),
+        problem.start_time if terms_of(policy).hold else 0,
+        *feedbacks,
+        *forced,
+    )
     kept: dict[Hashable, Engine] = problem.remember("simulation engines", dict)
     with _lock:
         if key not in kept:
             loop = close(problem, policy, forced)
             if loop.value is None:
                 scheme = replace(scheme, hedged=False)
-            kept[key] = Engine(Step(loop, find_limits(problem, loop.system), scheme))
+            kept[key] = Engine(Step(loop, limits_of(problem, loop), scheme))
             if len(kept) > MOST_REMEMBERED:
                 del kept[next(iter(kept))]
         return kept[key]

@@ -7,21 +7,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dslc.compiler import laws
 from dslc.compiler.undefined import undefined
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import jacobian
-from dslc.dsl.errors import Diagnostic
+from dslc.dsl.errors import Diagnostic, Span
 from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.nodes import Node
 from dslc.solvers.simulation.batch import Batch, Course
 from dslc.solvers.simulation.exits import compared
+from dslc.solvers.simulation.limits import BREACH
 from dslc.solvers.simulation.mesh import halved
 from dslc.solvers.simulation.tally import Tally
 
 HUGE = 1e100
-BREACH = 2e-3  # of a limit's room, the depth that counts as breaking it
 AGREEMENT = 0.35  # depths at different steps that agree this well are no overshoot
 
 Point = dict[Node, Array]
@@ -32,6 +33,7 @@ class Fault:
     message: str
     unstable: bool = False  # the step is too long for the dynamics there
     overflow: bool = False  # no one expression is to blame
+    breached: frozenset[Span] = frozenset()  # the constraints that are
 
 
 def undefined_cost(course: Course, tally: Tally) -> Fault:
@@ -56,13 +58,35 @@ def undefined_cost(course: Course, tally: Tally) -> Fault:
 
 def breach(course: Course, tally: Tally) -> Fault | None:
     """The first limit that paths overstep by more than the time step explains."""
-    for i, limit in enumerate(course.engine.step.limits):
-        depth, room, drift = (tally.gauges[name] for name in ("depth", "room", "drift"))
-        deep = depth.highest[i] > BREACH * room.mean[i] + 1e-12
-        if deep and drift.mean[i] <= AGREEMENT * depth.mean[i]:
-            extent = f"along paths (the limit is overstepped by up to {depth.highest[i]:.3g})"
-            return Fault(_sentence(limit.breach, extent))
-    return None
+    step, gauges = course.engine.step, tally.gauges
+    if not step.has_strict_limits:
+        return None
+    depth = gauges["depth"]
+    is_real = gauges["drift"].mean <= AGREEMENT * depth.mean
+    if step.loop.terms.lenient and tally.count > 1:  # a rare breach among much overshoot
+        is_rule = np.array([limit.rule is not None for limit in step.limits])
+        is_real |= is_rule & (gauges["coarse depth"].highest <= (1 + AGREEMENT) * depth.highest)
+    found = np.flatnonzero(_is_deep(course, tally) & is_real)
+    if not len(found):
+        return None
+    first, rules = step.limits[found[0]], (step.limits[i].rule for i in found)
+    extent = f"along paths (the limit is overstepped by up to {depth.highest[found[0]]:.3g})"
+    return Fault(_sentence(first.breach, extent), breached=frozenset(filter(None, rules)))
+
+
+def newly_broken(course: Course, survey: Tally, tally: Tally) -> frozenset[Span]:
+    """The walls that a trial's paths went through, though none in its survey even overshot."""
+    step = course.engine.step
+    if not (step.has_strict_limits and step.loop.terms.lenient):
+        return frozenset()
+    found = np.flatnonzero(_is_deep(course, tally) & (survey.gauges["depth"].highest <= 0))
+    return frozenset(filter(None, (step.limits[i].rule for i in found)))
+
+
+def _is_deep(course: Course, tally: Tally) -> NDArray[np.bool_]:
+    is_strict = np.array([limit.watch is None for limit in course.engine.step.limits])
+    least = BREACH * tally.gauges["room"].mean + 1e-12
+    return np.asarray(is_strict & (tally.gauges["depth"].highest > least))
 
 
 def _percentage(share: float) -> str:

@@ -18,13 +18,20 @@ from dslc.compiler.undefined import origin
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.degree import ZERO, degree, degrees, depends
-from dslc.dsl.errors import Diagnostic
+from dslc.dsl.errors import Diagnostic, Span
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import Node, apply, where
 from dslc.dsl.reader import why_undefined
 from dslc.solvers.simulation.symbols import STEP, Path, ratio
 
 ROUNDING = 1e-4  # of the size of a limit's two sides, the least that counts as its room
+BREACH = 2e-3  # of a limit's room, the depth that counts as breaking it
+
+
+@dataclass(frozen=True)
+class Watch:
+    slack: float  # of the limit's room, the depth that is not counted
+    is_rough: bool  # noise may cross the limit and return within a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +42,9 @@ class Limit:
     breach: Diagnostic
     is_wall: bool = False
     is_terminal: bool = False
+    rule: Span | None = None  # the constraint or the control; None for a root
+    watch: Watch | None = None  # where breaking it is counted, and is no fault
+    is_bound: bool = False
 
 
 def find_limits(problem: Problem, system: Problem) -> tuple[Limit, ...]:
@@ -48,7 +58,7 @@ def find_limits(problem: Problem, system: Problem) -> tuple[Limit, ...]:
         is_wall = not (is_terminal or written.equality or depends(written.margin, problem.u))
         for margin in _entries(closed.margin):
             sides = [margin, -margin] if written.equality else [margin]
-            limits += [Limit(side, breach, is_wall, is_terminal) for side in sides]
+            limits += [Limit(side, breach, is_wall, is_terminal, written.span) for side in sides]
     return tuple(limits)
 
 
@@ -102,10 +112,15 @@ def _is_continuous(system: Problem) -> Node:
 def measured(path: Path, limits: tuple[Limit, ...], margins: list[Node], at_end: bool) -> Path:
     """Records how far the margins, one for each limit, have been from zero on either side."""
     counted = [
-        nodes.zeros() if limit.is_terminal and not at_end else -margin
+        nodes.zeros() if (limit.is_bound if at_end else limit.is_terminal) else -margin
         for limit, margin in zip(limits, margins, strict=True)
     ]
-    sizes = [apply("abs", margin) + ROUNDING * _size_of_sides(margin) for margin in margins]
+    sizes = [
+        nodes.zeros()
+        if limit.is_bound
+        else apply("abs", margin) + ROUNDING * _size_of_sides(margin)
+        for limit, margin in zip(limits, margins, strict=True)
+    ]
     return replace(
         path,
         depth=apply("max", path.depth, nodes.stack(counted)),

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dslc.compiler.problem import Problem
 from dslc.compiler.program import Program
@@ -38,13 +37,15 @@ def graded_mesh(
     spacings = [np.concatenate([[start], crowd, [end]]) for crowd in inner if len(crowd)]
     times = np.unique(np.concatenate(spacings))
     share = np.mean([np.interp(times, s, np.linspace(0, 1, len(s))) for s in spacings], axis=0)
-    cuts = np.array([start, *_between(np.append(breakpoints(problem), dates), start, end), end])
+    breaks = breakpoints(problem)
+    cuts = _between(np.append(breaks, _apart(np.asarray(dates), breaks)), start, end)
+    cuts = np.concatenate([[start], cuts, [end]])
     places = np.interp(cuts, times, share)
-    pieces = []
-    for cut, (first, last) in zip(cuts, itertools.pairwise(places), strict=False):
-        count = max(math.ceil((last - first) * steps - 1e-6), 1)
-        pieces += [[cut], np.interp(np.linspace(first, last, count + 1)[1:-1], share, times)]
-    return np.concatenate([*pieces, [end]])
+    counts = np.maximum(np.ceil(np.diff(places) * steps - 1e-6), 1).astype(int)
+    firsts = np.append(0, np.cumsum(counts))
+    mesh = np.interp(np.interp(np.arange(firsts[-1] + 1), firsts, places), share, times)
+    mesh[firsts] = cuts
+    return np.asarray(mesh)
 
 
 def _between(times: Array, start: float, end: float) -> Array:
@@ -52,10 +53,26 @@ def _between(times: Array, start: float, end: float) -> Array:
     return np.unique(times[(times > start + margin) & (times < end - margin)])
 
 
+def _apart(dates: Array, breaks: Array) -> Array:
+    """Without those that differ from a breakpoint by rounding alone."""
+    return np.asarray(dates[~_is_at(dates, breaks)])
+
+
+def _is_at(times: Array, breaks: Array) -> NDArray[np.bool_]:
+    before, after = (np.searchsorted(breaks, times * (1 + side * NUDGE)) for side in (-1, 1))
+    return np.asarray(after > before)
+
+
 def halved(mesh: Array, times: int) -> Array:
     """Every step cut in two, so many times over."""
     inner = mesh[:-1, None] + np.diff(mesh)[:, None] * (np.arange(2**times) / 2**times)
     return np.append(inner, mesh[-1])
+
+
+def windows(times: Array, before: Array, after: Array, length: float) -> Array:
+    """For each time, the span whose dates fall due then, from the steps on either side of it."""
+    slack = NUDGE * (times + length) + 1e-300
+    return np.stack([times - before / 2 - slack, times + after / 2 + slack], axis=1)
 
 
 class Timetable:
@@ -95,15 +112,14 @@ class Timetable:
         return np.split(rows, np.cumsum([len(v[STEP]) for v in values])[:-1])
 
     def _nudge(self, times: Array, steps: Array) -> Array:
-        breaks = breakpoints(self.problem)
-        before, after = (np.searchsorted(breaks, times * (1 + side * NUDGE)) for side in (-1, 1))
-        return np.minimum(np.where(after > before, NUDGE, 5e-16) * times, steps / 4)
+        at_break = _is_at(times, breakpoints(self.problem))
+        return np.minimum(np.where(at_break, NUDGE, 5e-16) * times, steps / 4)
 
     def _values(self, times: Array, steps: Array, before: Array, summed: int) -> dict[Node, Array]:
         """Each step's draws are the sum of `summed` standard normals."""
         start, length = self.mesh[0], self.mesh[-1] - self.mesh[0]
         ends = times + steps
-        slack, passed = NUDGE * (times + length) + 1e-300, times - start
+        passed = times - start
         late = passed >= length / 2
         with np.errstate(over="ignore"):
             weight = np.exp(-float(self.problem.discount) * passed)
@@ -113,6 +129,6 @@ class Timetable:
             ARRIVAL: ends - self._nudge(ends, steps),
             SPREAD: np.sqrt(steps / summed),
             WEIGHT: weight,
-            WINDOW: np.stack([times - before / 2 - slack, times + steps / 2 + slack], axis=1),
+            WINDOW: windows(times, before, steps, length),
             LATE: np.stack([(passed >= length / 4) & ~late, late], axis=1) * 1.0,
         }

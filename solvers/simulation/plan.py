@@ -10,11 +10,13 @@ import numpy as np
 from dslc.compiler.problem import Problem
 from dslc.compiler.timing import breakpoints
 from dslc.dsl.calculus import jacobian
+from dslc.dsl.errors import ModelError
 from dslc.solvers.policy import Policy
 from dslc.solvers.simulation.batch import Course
 from dslc.solvers.simulation.engine import Engine
 from dslc.solvers.simulation.mesh import graded_mesh, is_timed
 from dslc.solvers.simulation.tally import Tally
+from dslc.solvers.simulation.trial import MOST_SAMPLES
 from dslc.solvers.simulation.verdict import LEVELS
 
 HALVINGS = 2 ** (LEVELS - 1)
@@ -40,6 +42,7 @@ class Plan:
             offset = self.focus / 4
             crowds += [start - offset + np.geomspace(offset, self.end - start + offset, 257)] * 2
         dates = [time for _, time in engine.loop.forced]
+        dates += engine.loop.terms.dates(start, self.end).tolist()
         may_switch = bool(problem.constraints) or policy.end is not None
         if engine.scheme.runge_kutta and policy.mesh is not None and may_switch:
             dates += policy.mesh.tolist()  # bang-bang controls jump at their knots
@@ -59,6 +62,10 @@ class Plan:
 def first_plan(problem: Problem, engine: Engine, least_steps: int) -> Plan:
     rate = float(engine.starting_rates(problem).sum())
     end = _first_end(problem, engine, rate) if problem.is_endless else problem.end
+    if engine.loop.terms.samples(problem.start_time, end) > MOST_SAMPLES:
+        hint = "hold for longer, or leave the hold out, as so short a one changes little"
+        message = f"the hold takes more than {MOST_SAMPLES:,} samples up to t = {end:.4g}"
+        raise ModelError(message, hint=hint)
     steps = least_steps
     if is_timed(problem) or problem.is_endless or engine.scheme.runge_kutta:
         steps = max(steps, TIMED_STEPS)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,14 +23,17 @@ from dslc.solvers.simulation.batch import Batch, Course
 from dslc.solvers.simulation.engine import engine_for
 from dslc.solvers.simulation.loop import Forced
 from dslc.solvers.simulation.plan import MOST_STEPS, Plan, first_plan, resolved
+from dslc.solvers.simulation.runner import Workers, run_paths
 from dslc.solvers.simulation.step import Scheme
-from dslc.solvers.simulation.tally import Score, Tally, run_paths, tally_of
+from dslc.solvers.simulation.tally import Score, Tally, tally_of
+from dslc.solvers.simulation.trial import MOST_SAMPLES
 from dslc.solvers.simulation.verdict import COARSE_VALUE, EXTRAPOLATED, SINGLE, VALUE, Finding
 
 PILOT, SMALLEST_PILOT = 512, 128
 SURE_STEPS = 1024  # before which a fault may be the step's
 OVERDRAFT = 2.0  # seconds of work beyond the budget, to get any answer at all
 ROUGH_PATHS = 2**48  # the number of the first path that is run at the longest step alone
+SURVEY_WORK = 0.2  # to find a course, whose value is not wanted
 RELATIVE = 1e-3  # the tolerance where none is given
 
 
@@ -42,8 +45,9 @@ class Goal:
     progress: Progress
     cautious: bool  # the certainty equivalent is wanted, not the mean
     paths: int | None = None
-    threads: int | None = None
+    workers: Workers = field(default_factory=Workers)
     least_steps: int = 16
+    least_paths: int = 0  # at every level, where they are cheap
     device: str = "cpu"
 
 
@@ -106,7 +110,9 @@ class _Refinement:
             return None
         if best and fault.overflow and not (best.is_settling and tally.faults[-1]):
             return self._concluded(best)
-        return replace(found, fault=fault.message, inconclusive=fault.unstable)
+        return replace(
+            found, fault=fault.message, inconclusive=fault.unstable, breached=fault.breached
+        )
 
     def _concluded(self, found: Finding) -> Finding:
         if found.is_settling or found.verdict.tail <= self._tolerance(found):
@@ -118,7 +124,8 @@ class _Refinement:
         return plan.course(self.problem, self.policy, self.engine, self.goal.seed)
 
     def _affords(self, plan: Plan, overdraft: float) -> bool:
-        if plan.steps > MOST_STEPS:
+        samples = self.engine.loop.terms.samples(self.problem.start_time, plan.end)
+        if plan.steps > MOST_STEPS or samples > MOST_SAMPLES:
             return False
         course = self._course(plan)
         cost = self._pilot_paths(course) * course.path_seconds + self._setup_seconds(course)
@@ -208,7 +215,7 @@ class _Refinement:
         if not self.random:
             return None
         if self.goal.paths is None:
-            return more_paths(found, self._tolerance(found), self.left)
+            return more_paths(found, self._tolerance(found), self.left, self.goal.least_paths)
         count = found.tally.count
         more = min(self.goal.paths, MOST_GROWTH * count) - count
         return Allocation(more) if more else None
@@ -226,6 +233,6 @@ class _Refinement:
 
     def _ran(self, course: Course, score: Score, first: int, count: int) -> Tally:
         paths = range(first, first + count)
-        tally = run_paths(course, score, paths, self.goal.threads, self.goal.progress)
+        tally = run_paths(course, score, paths, self.goal.workers, self.goal.progress)
         self.left -= tally.seconds
         return tally

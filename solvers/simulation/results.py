@@ -8,6 +8,10 @@ from functools import cached_property
 
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import Span
+from dslc.solvers.policy import Policy
+from dslc.solvers.simulation.batch import Course
+from dslc.solvers.simulation.refine import Goal
+from dslc.solvers.simulation.verdict import Finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,27 @@ class Estimate:
         return self.survey()
 
 
-@dataclass(frozen=True, eq=False)
-class Simulation:
-    """The distribution of a policy's cost. After a fault, only `paths` and `steps` are given."""
+@dataclass(frozen=True)
+class Times:
+    mean: float
+    quantiles: Mapping[float, float]
 
+
+@dataclass(frozen=True)
+class Breach:
+    share: float  # of the paths
+    worst: float  # the furthest that any went beyond the limit
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The distribution of a policy's cost. After a fault, the figures are missing."""
+
+    policy: Policy = field(compare=False)
+    goal: Goal = field(compare=False)
+    course: Course = field(compare=False)
+    objective: Finding = field(compare=False)  # of the mean, or of the certainty equivalent
     paths: int
-    steps: int
     fault: str | None = None
     mean: float | None = None
     stderr: float | None = None
@@ -44,3 +63,9 @@ class Simulation:
     certainty_error: float | None = None  # 99%; of sampling alone where the steps were fixed
     stopped: Mapping[Span, float] = field(default_factory=dict)  # the share that each stop ended
     failed: Mapping[Span, float] = field(default_factory=dict)  # and that each failure hit
+    stop_times: Mapping[Span, Times] = field(default_factory=dict)  # of the paths that it ended
+    breaches: Mapping[Span, Breach] = field(default_factory=dict)  # of the limits that were broken
+
+    @property
+    def steps(self) -> int:
+        return self.course.steps

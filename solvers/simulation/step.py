@@ -67,6 +67,7 @@ class Step:
         self.chances = find_chances(loop)
         self.exits = [(i, s) for i, s in enumerate(system.stops) if s.kind == "when"]
         self.inside = limits.inside(system, found)
+        self.has_strict_limits = any(limit.watch is None for limit in found)
         self.barriers = len(limits.barriers(system))
         noises = 0 if is_zero(system.diffusion) else system.diffusion.shape[1]
         self.diffusion = system.diffusion if noises else nodes.zeros(system.x.size)
@@ -104,7 +105,7 @@ class Step:
                 path
             )
         path = self._settled(path, moves, at_horizon=False)
-        moved = self._moved(path)
+        moved = self._moved(self.looked_at(path))
         if self.chances:  # the state after a jump stays, to show the cause of a fault
             sound = is_finite(nodes.stack([moved.x, moved.paid]))
             moved = replace(moved.needing(sound), x=where(sound, moved.x, path.x))
@@ -124,6 +125,24 @@ class Step:
     def read(self, node: Node, path: Path) -> Node:
         """An expression at the path's state, moved inside any walls, and in its mode."""
         return self._at(node, path, self._at(self.inside, path, path.x))
+
+    def looked_at(self, path: Path) -> Path:
+        """With the held controls renewed, if a sample is due."""
+        if self.loop.sampled is self.system.x:
+            return path
+        kept = path.x.size - self.system.states[-1].symbol.size
+        held = where(self._samples(), self.read(self.loop.sampled, path)[kept:], path.x[kept:])
+        return replace(path, x=nodes.stack([path.x[:kept], held]))
+
+    def is_dated(self, stop: Stop) -> bool:
+        """Whether it is decided at some times only."""
+        return stop.dates is not None or (stop.kind == "optimally" and bool(self.loop.terms.hold))
+
+    def _samples(self) -> Node:
+        """Whether the controller looks at the state at this step."""
+        start = nodes.param("start", self.system.start_time)
+        ticks = apply("floor", (WINDOW - start) / nodes.param("hold", self.loop.terms.hold or 1))
+        return apply("lt", ticks[0], ticks[1])
 
     def _at(self, node: Node, path: Path, state: Node) -> Node:
         changes = {self.system.x: state, MODE: path.mode if path.mode.size else nodes.zeros()}
@@ -155,7 +174,9 @@ class Step:
     def _chosen(self, stop: Stop, at_horizon: bool) -> Node:
         """Where the policy is silent, nobody stops before the horizon."""
         if stop.span in self.loop.decisions:
-            wanted = self._decided(stop.span, continuously=stop.dates is None)
+            wanted = self._decided(stop.span, continuously=not self.is_dated(stop))
+            if stop.dates is None and self.is_dated(stop) and not at_horizon:
+                wanted = both(wanted, self._samples())
         elif not at_horizon:
             return nodes.zeros()
         elif stop.kind == "adversarially":

@@ -1,27 +1,16 @@
-"""Streams paths into statistics of a fixed size, on all cores.
-
-Batches are cut and merged in the order of their paths, so no figure depends on the threads.
-"""
+"""Turns batches of paths into statistics of a fixed size, which add up."""
 
 from __future__ import annotations
 
-import math
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from dslc.dsl.arrays import Array
-from dslc.solvers.interface import Progress
-from dslc.solvers.pool import available_cores
-from dslc.solvers.simulation.batch import LANES, Batch, Course
+from dslc.solvers.simulation import watches
+from dslc.solvers.simulation.batch import Batch, Course
 
-MOST_KEPT = 2**18  # paths whose costs are kept for quantiles
-TASK_SECONDS = 1e-3  # of work, below which a thread is not worth waking
+MOST_KEPT = 2**18  # paths whose costs and stop times are kept for quantiles
 MOST_EXPONENT = 300.0  # its exponential can still be squared
 
 
@@ -83,6 +72,7 @@ class Score:
     caution: float = 0.0
     centre: float = 0.0
     thinning: int = 1  # of each batch's costs in order, one in so many is kept for quantiles
+    rival: Rival | None = None  # whose yields on the same noise are subtracted
 
     @staticmethod
     def centred(contrasts: Array, hedged: bool, caution: float, costs: Array) -> Score:
@@ -104,16 +94,23 @@ class Score:
 
 
 @dataclass(frozen=True, eq=False)
+class Rival:
+    course: Course
+    score: Score
+
+
+@dataclass(frozen=True, eq=False)
 class Tally:
     """Where no level is named, it is the finest."""
 
     scores: Moments
-    gauges: dict[str, Moments]  # of the fields of `Path` that the problem has, and "drift"
+    gauges: dict[str, Moments]  # of the fields of `Path` that the problem has, and of limits
     faults: Array  # at each level, how many paths met one
     first_fault: int | None  # the number of a path that did
     stops: Array  # how many paths ran to the end, and then how many each stop ended
     modes: Array  # how many paths ended in each
     costs: tuple[Array, ...]  # of the first paths
+    endings: tuple[Array, ...]  # of the first paths: a row of stops, and one of their times
     seconds: float  # the work that was done
 
     @property
@@ -129,12 +126,23 @@ class Tally:
             self.stops + other.stops,
             self.modes + other.modes,
             self.costs + other.costs,
+            self.endings + other.endings,
             self.seconds + other.seconds,
         )
 
 
-def tally_of(batch: Batch, score: Score, first_path: int, count: int, steps: int) -> Tally:
-    """Of the first paths of a batch that has finished after so many mesh steps."""
+def tally_of(
+    batch: Batch,
+    score: Score,
+    first_path: int,
+    count: int,
+    steps: int,
+    against: Array | None = None,
+) -> Tally:
+    """Of the first paths of a batch that has finished after so many mesh steps.
+
+    `against` is what the score's rival yields.
+    """
     course, loop = batch.course, batch.engine.loop
 
     def finest(name: str) -> Array:
@@ -148,100 +156,31 @@ def tally_of(batch: Batch, score: Score, first_path: int, count: int, steps: int
     watched = ("paid", "ended", "busiest", "depth", "room", "late")
     gauges = {name: Moments.of(finest(name)) for name in watched if finest(name).size}
     if "depth" in gauges:
-        depths = batch.field("depth")[..., :count]
-        gauges["drift"] = Moments.of(np.abs(depths[-1] - depths[-3:]).max(0))
+        gauges |= _limit_gauges(batch, count)
+    yields = score.yields(batch) if against is None else score.yields(batch) - against
+    has_endings = bool(loop.system.stops) and first_path < MOST_KEPT
     kept = first_path < MOST_KEPT * score.thinning
     broken = ~np.isfinite(batch.field("paid")[:, 0, :count])
     return Tally(
-        scores=Moments.of(np.einsum("cl,lp->cp", score.contrasts, score.yields(batch)[:, :count])),
+        scores=Moments.of(np.einsum("cl,lp->cp", score.contrasts, yields[:, :count])),
         gauges=gauges,
         faults=np.array([np.count_nonzero(level) for level in broken], dtype=float),
         first_fault=first_path + int(broken[-1].argmax()) if broken[-1].any() else None,
         stops=counts("stop", len(loop.system.stops) + 1),
         modes=counts("mode", len(loop.modes)),
         costs=(_thinned(finest("paid")[0], score.thinning),) if kept else (),
+        endings=(np.vstack([finest("stop"), finest("ended")]),) if has_endings else (),
         seconds=batch.width * course.path_seconds * (steps + 1) / len(course.mesh),
     )
 
 
+def _limit_gauges(batch: Batch, count: int) -> dict[str, Moments]:
+    depths, limits = batch.field("depth")[..., :count], batch.engine.step.limits
+    figures = {"broken": watches.broken(limits, depths, batch.field("room")[-1, :, :count])}
+    if len(depths) > 2:
+        figures |= {"drift": np.abs(depths[-1] - depths[-3:]).max(0), "coarse depth": depths[-3]}
+    return {name: Moments.of(rows) for name, rows in figures.items()}
+
+
 def _thinned(costs: Array, thinning: int) -> Array:
     return (np.sort(costs) if thinning > 1 else costs)[thinning // 2 :: thinning].copy()
-
-
-def batch_width(course: Course, count: int) -> int:
-    """Wide where paths are short, so that Python's share of the time stays small."""
-    if course.engine.scheme.runge_kutta:
-        return 1
-    widest = 16 * LANES if course.engine.draws_inside or course.steps <= 32 else 2 * LANES
-    width = min(widest, 2**18 / course.engine.size, max(0.02 / course.path_seconds, LANES))
-    width = 1 << max(int(width).bit_length() - 1, 6)
-    if count <= width:
-        return min(width, 1 << max((count - 1).bit_length(), 6))
-    # The narrowest width that needs no more batches, counted in pairs, keeps the cores even.
-    unit, batches = min(width, LANES), 2 * math.ceil(count / width / 2)
-    return unit * math.ceil(count / batches / unit)
-
-
-def run_paths(
-    course: Course,
-    score: Score,
-    paths: range,
-    threads: int | None,
-    progress: Progress,
-) -> Tally:
-    width = batch_width(course, len(paths))
-    length = width * max(int(TASK_SECONDS / (course.path_seconds * width)), 1)
-    firsts, own, cancelled = paths[::length], threading.local(), threading.Event()
-
-    def batches(first: int) -> Iterator[Tally]:
-        if not hasattr(own, "batch"):
-            own.batch = Batch(course, width)
-        for path in range(first, min(first + length, paths.stop), width):
-            for steps in own.batch.walk(path):  # noqa: B007
-                if cancelled.is_set():
-                    raise InterruptedError
-            own.batch.finish()
-            yield tally_of(own.batch, score, path, min(width, paths.stop - path), steps)
-
-    def task(first: int) -> Tally:
-        with np.errstate(all="ignore"):
-            return reduce(Tally.__add__, batches(first))
-
-    results = _in_order(task, firsts, min(threads or available_cores(), len(firsts)), cancelled)
-    total = next(results)
-    for tally in results:
-        with np.errstate(all="ignore"):
-            total += tally
-        progress(f"simulating {len(paths):,} paths", total.count / len(paths))
-    return total
-
-
-def _in_order(
-    task: Callable[[int], Tally], firsts: range, threads: int, cancelled: threading.Event
-) -> Iterator[Tally]:
-    """This thread works too. Few tasks run ahead, so that memory does not grow with the paths."""
-    if threads == 1:
-        yield from map(task, firsts)
-        return
-    pending: deque[tuple[int, Future[Tally]]] = deque()
-    taken: dict[int, Tally] = {}
-
-    def oldest() -> Tally:
-        for first, future in pending:
-            if pending[0][1].done():
-                break
-            if first not in taken and future.cancel():
-                taken[first] = task(first)
-        first, future = pending.popleft()
-        return taken.pop(first) if first in taken else future.result()
-
-    with ThreadPoolExecutor(threads - 1) as pool:
-        try:
-            for first in firsts:
-                pending.append((first, pool.submit(task, first)))
-                if len(pending) > 8 * threads:
-                    yield oldest()
-            while pending:
-                yield oldest()
-        finally:
-            cancelled.set()

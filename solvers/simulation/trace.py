@@ -10,8 +10,8 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME
 from dslc.solvers.simulation.batch import Batch, Course
-from dslc.solvers.simulation.mesh import halved
-from dslc.solvers.simulation.symbols import MODE
+from dslc.solvers.simulation.mesh import halved, windows
+from dslc.solvers.simulation.symbols import MODE, WINDOW
 
 REGION_PATHS, REGION_TIMES, REGION_STEPS = 512, 32, 256
 REGION_SECONDS = 0.02  # of work, beyond which a rougher region will do
@@ -25,23 +25,31 @@ class Paths:
     times: Array
     states: Array  # (paths, times, states)
     controls: Array  # (paths, times, the model's whole control)
+    costs: Array  # (paths, times): what has been paid so far, discounted
     stop_times: Array  # inf for a path that ran to the end
 
 
-def recorded(course: Course, count: int) -> Paths:
+def recorded(course: Course, numbers: range) -> Paths:
     """At the finest level."""
-    engine, system = course.engine, course.engine.loop.system
-    times, columns = _snapshots(course, course.levels - 1, count, PLOTTED_TIMES)
-    states, modes, stops, ended = (
-        columns[..., engine.rows[n]] for n in ("x", "mode", "stop", "ended")
+    engine, step, system = course.engine, course.engine.step, course.engine.loop.system
+    mesh, steps, columns = _snapshots(course, course.levels - 1, numbers, PLOTTED_TIMES)
+    rows = {name: columns[..., place, None] for name, place in engine.rows.items()}
+    stop_times = np.where(rows["stop"][:, -1].any((1, 2)), rows["ended"][:, -1].sum((1, 2)), np.inf)
+    lengths = np.diff(mesh, prepend=mesh[0], append=mesh[-1])
+    point = {
+        TIME: np.minimum(mesh[steps], stop_times[:, None])[..., None, None],
+        WINDOW: windows(mesh, lengths[:-1], lengths[1:], mesh[-1] - mesh[0])[steps, :, None],
+        MODE: rows["mode"].sum(-2, keepdims=True),
+        system.x: rows["x"],
+    }
+    path = step.looked_at(step.path)
+    states, controls = evaluate(
+        [step.read(node, path) for node in (system.x, system.applied)], point
     )
-    point = {TIME: times[:, None, None], system.x: states[..., None]}
-    (point[system.x],) = evaluate([engine.step.inside], point)
-    point[MODE] = modes.sum(-1)[..., None, None]
-    (controls,) = evaluate([system.applied], point)
-    stop_times = np.where(stops[:, -1].any(-1), ended[:, -1].sum(-1), np.inf)
-    arrays = (point[system.x][..., 0], controls[..., 0], stop_times)
-    return Paths(times, *(np.broadcast_to(a, (count, *a.shape[1:])).copy() for a in arrays))
+    written = sum(state.symbol.size for state in system.model.states)
+    arrays = states[..., :written, 0], controls[..., 0], rows["paid"][..., 0, 0], stop_times
+    count = len(numbers)
+    return Paths(mesh[steps], *(np.broadcast_to(a, (count, *a.shape[1:])).copy() for a in arrays))
 
 
 def region(course: Course) -> Array:
@@ -54,7 +62,7 @@ def region(course: Course) -> Array:
         REGION_PATHS // 4 if REGION_PATHS * coarse.path_seconds > REGION_SECONDS else REGION_PATHS
     )
     moments = PLOTTED_TIMES if engine.scheme.runge_kutta else REGION_TIMES
-    _, columns = _snapshots(course, level, count, moments)
+    *_, columns = _snapshots(course, level, range(count), moments)
     states = np.sort(columns[..., engine.rows["x"]].T, axis=-1)
     skipped = states.shape[-1] // 200
     ends = states[..., [skipped, -1 - skipped]].reshape(len(states), -1)
@@ -64,13 +72,16 @@ def region(course: Course) -> Array:
     return np.sort(evaluate([engine.step.inside], point)[0][..., 0].T, axis=1)
 
 
-def _snapshots(course: Course, level: int, count: int, moments: int) -> tuple[Array, Array]:
-    """Times, and the records (paths, times, rows) at them, with no change of measure."""
+def _snapshots(
+    course: Course, level: int, numbers: range, moments: int
+) -> tuple[Array, list[int], Array]:
+    """A mesh, places in it, and the records (paths, times, rows) there, under the true measure."""
+    count = len(numbers)
     course = replace(course, mesh=halved(course.mesh, level), levels=1, caution=0.0)
     width = 1 if course.engine.scheme.runge_kutta else -(-count // 64) * 64
     stride = 1 << (course.steps // moments).bit_length() >> 1 or 1
     batch, steps, columns = Batch(course, width, stride), [], []
-    for step in batch.walk(0):
+    for step in batch.walk(numbers.start):
         if step % stride == 0:
             steps.append(step)
             columns.append(batch.state[0, :, :count].T.copy())
@@ -78,4 +89,4 @@ def _snapshots(course: Course, level: int, count: int, moments: int) -> tuple[Ar
     if steps[-1] == step:
         del steps[-1], columns[-1]
     columns.append(batch.state[0, :, :count].T)
-    return course.mesh[[*steps, step]], np.stack(columns, axis=1)
+    return course.mesh, [*steps, step], np.stack(columns, axis=1)

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dslc.dsl.errors import Span
 from dslc.solvers.interface import CONFIDENCE
 from dslc.solvers.simulation.batch import Course
 from dslc.solvers.simulation.tally import Moments, Score, Tally
@@ -79,6 +80,7 @@ class Finding:
     rough: Tally | None = None
     fault: str | None = None
     inconclusive: bool = False
+    breached: frozenset[Span] = frozenset()  # the constraints that make the fault
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -105,8 +107,8 @@ def _judged(course: Course, score: Score, tally: Tally, rough: Tally | None) -> 
     mean = float(sum(moments.mean[i] for moments, i in terms))
     stderr = math.hypot(*(moments.stderr[i] for moments, i in terms))
     # Decisions are watched at the steps alone, and a wall may be touched in passing.
-    dated = {stop.span for stop in step.loop.system.stops if stop.dates is not None}
-    caution = HALF_ORDER if step.loop.decisions.keys() - dated or step.limits else 1.0
+    dated = {stop.span for stop in step.loop.system.stops if step.is_dated(stop)}
+    caution = HALF_ORDER if step.loop.decisions.keys() - dated or step.has_strict_limits else 1.0
     bias = caution * float(np.abs(scores.mean[GAPS]).max(initial=0))
     bias_noise = caution * float(scores.stderr[GAPS].max(initial=0))
     sampling = math.hypot(CONFIDENCE * stderr, bias_noise) + sum(_outliers(*term) for term in terms)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -111,10 +111,16 @@ def simulate(
     paths: int | None = None,
     steps: int | None = None,
     policy: str | Solution | None = None,
+    compare: bool | None = None,
+    against: Solution | None = None,
+    world: Mapping[str, Any] | None = None,
+    hold: float | None = None,
     fail: str | Iterable[str] = (),
     tol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
+    jobs: int | None = None,
+    cluster: str | None = None,
     device: str = "cpu",
     progress: Progress = silent,
     **options: Any,
@@ -123,20 +129,35 @@ def simulate(
 
     The policy is `policy`: a rule such as "u = -x", or a Solution, even of other parameters. By
     default it is that of the subject, which is solved first if it is a model with choices to make.
-    `fail="u[2]@0.5"` breaks a control at that time on every path. Without `paths`, `tol` or
-    `atol`, it takes a second or two at most, and its error bar says how far it got.
+    A rule is compared with the subject's optimum, or with `against`, on the same noise, unless
+    `compare` is False or `steps` is fixed.
+
+    `world={"sigma": 2}` changes params or starts behind the policy's back, `hold` is the time
+    between its looks at the state, and `fail="u[2]@0.5"` breaks a control then on every path.
+    Without `paths`, `tol` or `atol`, a run takes a second or two at most, and its error bar says
+    how far it got.
     """
-    from dslc import simulation
+    from dslc.simulation import OPTIONS, Experiment
 
     accuracy = given_accuracy(1e-3 if tol is None else tol, atol, seed, device)
-    job = driver.Job(solver, options, **accuracy, check=False, progress=progress)
-    if not isinstance(subject, Model | Solution):
-        subject = open_subject(subject)
-    counts = choice.checked_options(
-        "simulate", simulation.OPTIONS, {"paths": paths, "steps": steps}
-    )
-    failures = [fail] if isinstance(fail, str) else list(map(str, fail or ()))
-    return simulation.statistics(subject, policy, failures, job, (tol, atol), **counts)
+    if not isinstance(against, Solution | None) or not isinstance(world, Mapping | None):
+        raise ModelError('`against` is a Solution, and `world` a mapping such as {"sigma": 2}')
+    if policy is None and (compare or against):
+        raise ModelError("a comparison needs a `policy` to compare")
+    counts = {"paths": paths, "steps": steps, "hold": hold, "jobs": jobs}
+    return Experiment(
+        subject=subject if isinstance(subject, Model | Solution) else open_subject(subject),
+        job=driver.Job(solver, options, **accuracy, check=False, progress=progress),
+        policy=policy,
+        compare=compare,
+        against=against,
+        changes=world or {},
+        failures=[fail] if isinstance(fail, str) else list(map(str, fail or ())),
+        tol=tol and accuracy["tol"],
+        atol=accuracy["atol"],
+        cluster=cluster,
+        **choice.checked_options("simulate", OPTIONS, counts),
+    ).run()
 
 
 def is_saved_solution(path: FilePath) -> bool:

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from dslc.compiler.failures import mode_after
 from dslc.dsl import nodes
 from dslc.solvers.policy import Feedback, Policy
-from dslc.solvers.simulation import sample_paths, simulate
+from dslc.solvers.simulation import Workers, sample_paths, simulate
 from simulation.cases import BROWNIAN, CASES, HIT, STEERED, compound, setting
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -56,8 +56,8 @@ def test_fixed_steps_that_are_unstable_say_so():
 @pytest.mark.parametrize("steps", [None, 20])
 def test_threads_change_no_bit_and_the_seed_does(name, steps):
     def run(threads, seed=0):
-        found = simulate(problem, policy, paths=20_001, steps=steps, threads=threads, seed=seed)
-        return vars(found)
+        workers = Workers(threads)
+        return simulate(problem, policy, paths=20_001, steps=steps, workers=workers, seed=seed)
 
     problem, policy = CASES[name].setting()
     assert run(1) == run(2) == run(5) != run(1, seed=1)
@@ -67,7 +67,7 @@ def test_memory_does_not_grow_with_the_paths():
     problem, policy = setting(BROWNIAN + "terminal cost x")
     simulate(problem, policy, paths=64, steps=2)
     tracemalloc.start()
-    simulate(problem, policy, paths=8_000_000, steps=2, threads=2)
+    simulate(problem, policy, paths=8_000_000, steps=2, workers=Workers(2))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 16e6
