@@ -12,7 +12,8 @@ import dslc
 from dslc.dsl import nodes
 from dslc.dsl.evaluate import evaluate
 
-PATHS, STEPS, CALM_STEPS = 600, 24, 100  # the last without noise, where there is one path
+STEPS, CALM_STEPS = 24, 100  # the latter without noise, where there is one path
+FEWEST_PATHS, NUMBERS = 500, 3000  # the latter is paths times states
 FADED = 9.0  # an endless run ends where the discount is exp(-FADED), or after this many units
 MOST_EVENTS = 64
 OVERSHOOT = 0.5826  # in standard deviations of a step, what watching an exit at steps misses
@@ -24,7 +25,8 @@ def policy_cost(solution, seed=0) -> tuple[float, float]:
     model, random = solution.model, np.random.default_rng(seed)
     rates = len(model.jumps) + len(model.stops) + len(model.failures)
     is_random = rates or not nodes.vanishes(model.diffusion)
-    paths, steps = (PATHS, STEPS) if is_random else (1, CALM_STEPS)
+    many = max(NUMBERS // solution.problem.x.size, FEWEST_PATHS)
+    paths, steps = (many, STEPS) if is_random else (1, CALM_STEPS)
     end = solution.result.details.get("horizon", float(model.horizon))
     if end == np.inf:
         times = FADED / (float(model.discount) or 1) * np.linspace(0, 1, 12 * steps + 1) ** 2

@@ -44,6 +44,12 @@ class Comparison:
             "checks": [check.to_dict() for check in self.checks],
         }
 
+    def _repr_html_(self) -> str:
+        from dslc.dsl.display import rows_html
+        from dslc.solvers import summary
+
+        return rows_html([("model", [summary.verdict(self)]), *summary.comparison_rows(self)])
+
 
 def compare(model: Model, job: Job) -> Comparison:
     reduction = prepare(model)

@@ -22,6 +22,7 @@ from dslc.solvers.prepared import Tolerance, prepare, reduced_policy
 from dslc.solvers.solution import Solution
 
 SECOND_OPINION_SECONDS = 1.0
+MOST_RESCUES = 2
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,26 @@ class _Run:
 
     def automatically(self) -> Solution:
         candidates = self._candidates()
-        solution = self.by(*next(candidates))
-        if solution.solver == "oracle" and solution.status == "failed":
-            solution = next((self.by(*other) for other in candidates), solution)
-        solution = self._with_second_opinion(solution)
+        best = latest = self._with_second_opinion(self.by(*next(candidates)))
+        for _ in range(MOST_RESCUES):
+            if best.status != "failed" or not self._leaves_hope(latest):
+                break
+            if (other := next(candidates, None)) is None:
+                break
+            rescue = self.by(other[0], f"{latest.solver} did not succeed")
+            latest = self._with_second_opinion(rescue)
+            best = latest if self._rescues(latest, best) else best
+        return best
+
+    def _leaves_hope(self, solution: Solution) -> bool:
+        """Not after a fault of the model, which the next solver might fail to notice."""
+        result = solution.result
+        if result.details.get("interrupted"):
+            return False
         # With nothing to steer, sampling is sound wherever the grid's domain or values overflow.
-        is_passive = (
-            solution.status == "failed" and solution.solver == "grid" and not self.problem.controls
-        )
-        if (checks.fell_short(solution.result) or is_passive) and (other := next(candidates, None)):
-            rescue = self.by(other[0], f"{solution.solver} did not succeed")
-            return rescue if self._rescues(rescue, solution) else solution
-        return solution
+        is_passive = solution.solver == "grid" and not self.problem.controls
+        is_own_fault = result.gave_up or result.error is not None or solution.solver == "oracle"
+        return is_own_fault or is_passive
 
     def _candidates(self) -> Iterator[tuple[Solver, str]]:
         """An option or a device that only some solvers take, such as `steps`, asks for those."""
@@ -95,8 +104,11 @@ class _Run:
     def _rescues(self, solution: Solution, failed: Solution) -> bool:
         """A sound result takes the place of one that missed its tolerance, unless it is worse."""
         new, old = solution.result, failed.result
-        if solution.status == "failed" or new.value is None:
+        if new.value is None:
             return False
+        if solution.status == "failed":  # then the narrower of two honest bars is worth more
+            is_honest = checks.fell_short(new)
+            return is_honest and (old.error is None or (new.error or 0) < old.error)
         if old.value is None or old.error is None or solution.status != "local":
             return True
         return new.value <= old.value + old.error + self.tolerance.allowed(old.value)

@@ -76,6 +76,7 @@ class Result:
     notes: tuple[str, ...] = ()  # sentences for the user; the reason for `failed` comes first
     details: Mapping[str, Any] = field(default_factory=dict)  # for --json: steps, iterations, ...
     region: Array | None = None  # rows of (lower, upper) where value and policy are accurate
+    gave_up: bool = False  # it failed by its own limits, which says nothing against the model
 
     def __post_init__(self) -> None:
         if self.policy is not None and not isinstance(self.policy, _Once):

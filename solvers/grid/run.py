@@ -24,6 +24,7 @@ from dslc.solvers.interface import Request, Result
 
 METHOD = "finite differences with policy iteration"
 SECONDS = 90.0  # the budget, where the request has none
+UNBOUNDED = "the optimum is unbounded, or the model is too steep far from the start for a grid"
 SURE_TROUBLE = 0.01  # a share of the paths that the coarse grid's own blur cannot explain
 
 
@@ -32,9 +33,10 @@ def run(problem: Problem, request: Request) -> Result:
         try:
             return _run(problem, request)
         except OutOfTime:
-            return _failure("The time allowed ran out before the first grid was solved.")
+            reason = "The time allowed ran out before the first grid was solved."
+            return replace(_failure(reason), gave_up=True)
         except Diverged:
-            return _failure("The value overflows on the grid, so the optimum may be unbounded.")
+            return _failure(f"The value overflows on the grid: {UNBOUNDED}.")
 
 
 def _run(problem: Problem, request: Request) -> Result:
@@ -79,6 +81,7 @@ def _result(refinement: Refinement, found: Survey) -> Result:
         notes=(*filter(None, [reason]), *_remarks(refinement, last)),
         details={"nodes": list(last.lattice.shape), "steps": last.steps, "grids": len(sheets)},
         region=refinement.region() if refinement.sheets else None,
+        gave_up=bool(reason and refinement.limit and not _runs_away(refinement)),
     )
     return _appraised(result, refinement) if refinement.appraisal else result
 
@@ -124,14 +127,17 @@ def _shortfall(
         return f"The tolerance was not reached within {refinement.limit}."
     if found.trouble:
         return _undefined(problem, found.trouble)
-    moves = refinement.moves
-    grows = len(moves) > 3 and moves[-1] > 10 * moves[-4]
     if any(limit.kind == "path" for limit in problem.constraints):
         return "The value does not settle: it is unbounded, or a constraint cannot be kept."
-    if problem.is_endless and not float(problem.discount) and grows:
+    if problem.is_endless and not float(problem.discount) and _runs_away(refinement):
         message = "the total grows without limit over an infinite horizon"
         raise ModelError(message, problem.model.lines.get("horizon"), "add a `discount`")
-    return "The value does not settle as the domain widens, so the optimum may be unbounded."
+    return f"The value does not settle as the domain widens: {UNBOUNDED}."
+
+
+def _runs_away(refinement: Refinement) -> bool:
+    moves = refinement.moves
+    return len(moves) > 3 and moves[-1] > 10 * moves[-4]
 
 
 def _remarks(refinement: Refinement, last: Sheet) -> Iterator[str]:

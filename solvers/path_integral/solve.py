@@ -153,7 +153,7 @@ def _with_value(result: Result, found: Finding, notes: list[str]) -> Result:
     scale = abs(verdict.value) + math.sqrt(found.tally.gauges["paid"].variance[0])
     if result.status == "local" and abs(fitted - verdict.value) > ASTRAY * scale + verdict.error:
         reason = "The regression did not settle: its strategies do not cost what it foresaw."
-        return replace(result, status="failed", notes=(reason, *notes))
+        return replace(result, status="failed", notes=(reason, *notes), gave_up=True)
     return result
 
 
