@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Protocol, TypeVar
 
 from dslc.dsl.errors import ModelError
+from dslc.solvers.pool.gradual import Gradual
 from dslc.solvers.pool.processes import Processes
 from dslc.solvers.pool.tasks import WorkerLost, attempt, available_cores
 
@@ -51,8 +52,9 @@ def opened(jobs: int | None = None, cluster: str | None = None) -> AbstractConte
         from dslc.solvers.pool.cluster import Cluster
 
         return closing(Cluster(cluster))
-    jobs = jobs or available_cores()
-    return closing(_Here()) if jobs == 1 else closing(Processes(jobs))
+    if (jobs or available_cores()) == 1:
+        return closing(_Here())
+    return closing(Processes(jobs)) if jobs else closing(Gradual(available_cores()))
 
 
 def finished(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from importlib import metadata
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,7 @@ class Cluster:
         self._client = _connected(address)
         try:
             self.size = self._checked_threads()
+            self._check_versions()
         except BaseException:
             self.close()
             raise
@@ -54,6 +56,17 @@ class Cluster:
             return outcome_of(future.result())
         except KilledWorker:
             return WorkerLost()
+
+    def _check_versions(self) -> None:
+        own, hint = metadata.version("dslc"), "install the same dslc on every machine"
+        try:
+            found = {self._client.run_on_scheduler(metadata.version, "dslc")}
+            found |= set(self._client.run(metadata.version, "dslc").values())
+        except metadata.PackageNotFoundError:
+            raise ModelError(f"the cluster at {self._address} lacks dslc", hint=hint) from None
+        for other in found - {own}:
+            message = f"the cluster at {self._address} has dslc {other}, and this is {own}"
+            raise ModelError(message, hint=hint)
 
     def _checked_threads(self) -> int:
         try:

@@ -22,6 +22,7 @@ from typing import Any
 from dslc.solvers.pool.tasks import Task, WorkerLost, carry_out, order_for, outcome_of
 
 TRIES = 2
+POLL_SECONDS = 0.2  # on Windows, only a wait with a limit lets Ctrl-C through
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -40,15 +41,28 @@ class Processes:
     def finished(
         self, work: Callable[[Task], Any], tasks: Iterable[Task]
     ) -> Iterator[tuple[int, Any]]:
-        waiting = enumerate(tasks)
+        return self.numbered(work, enumerate(tasks), lambda: 2 * self.size)
+
+    def start(self, work: Callable[[Task], Any]) -> list[Future[Any]]:
+        """Has every worker import what the work needs."""
+        return [
+            self._minders.submit(self._reply, order_for(callable, work)) for _ in range(self.size)
+        ]
+
+    def numbered(
+        self,
+        work: Callable[[Task], Any],
+        waiting: Iterator[tuple[int, Task]],
+        room: Callable[[], int],
+    ) -> Iterator[tuple[int, Any]]:
+        """`room` says how many tasks may be out at once."""
         running: dict[Future[bytes | None], int] = {}
         while True:
-            for index, task in islice(waiting, 2 * self.size - len(running)):
+            for index, task in islice(waiting, room() - len(running)):
                 running[self._minders.submit(self._reply, order_for(work, task))] = index
             if not running:
                 return
-            # On Windows, only a wait with a limit lets Ctrl-C through.
-            for future in wait(running, 0.2, FIRST_COMPLETED).done:
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                 reply = future.result()
                 yield running.pop(future), WorkerLost() if reply is None else outcome_of(reply)
 

@@ -23,6 +23,10 @@ def as_text(text: str) -> str:
     return "'" * line.startswith(_FORMULA) + line
 
 
+def from_text(cell: str) -> str:
+    return cell.removeprefix("'")
+
+
 def distinct(title: str, taken: Container[str]) -> str:
     """A column's title, which gives way to the user's own names."""
     return distinct(title + "_", taken) if title in taken else title

@@ -20,7 +20,6 @@ from dslc.solvers.summary import with_bar as with_bar
 if TYPE_CHECKING:
     from dslc.dsl.errors import ModelError
     from dslc.exports import Export
-    from dslc.simulation import Statistics
     from dslc.solvers.comparison import Comparison
     from dslc.solvers.interface import Progress
     from dslc.solvers.solution import Solution
@@ -54,34 +53,6 @@ def _show_table(table: Table) -> None:
 
 def show_solution(solution: Solution) -> None:
     show_rows(summary.solution_rows(solution))
-
-
-def show_statistics(found: Statistics) -> None:
-    facts = found.to_dict()
-    if found.fault:
-        return
-    equivalent = facts.get("certainty_equivalent"), facts.get("certainty_equivalent_error")
-    mean = Text.assemble(
-        (with_bar(facts["mean"], facts["error"]), "bold"),
-        (f"  (standard error {facts['stderr']:.2g})", "dim"),
-    )
-    show_rows(
-        [
-            ("mean", [mean]),
-            ("certainty equivalent", [with_bar(*equivalent)] * (equivalent[0] is not None)),
-            ("std", [f"{facts['std']:.5g}"]),
-            (
-                "quantiles",
-                ["  ".join(f"{float(q):.0%}: {v:.5g}" for q, v in facts["quantiles"].items())],
-            ),
-            ("events", [f"{e['share']:.2%} of paths: {e['rule']}" for e in facts["events"]]),
-            ("policy", [facts["policy"]]),
-            (
-                "run",
-                [f"{found.paths:,} paths of {found.steps:,} steps in {found.seconds:.2g} s"],
-            ),
-        ]
-    )
 
 
 def show_comparison(comparison: Comparison) -> None:

@@ -60,7 +60,7 @@ def solver_options(given: Texts) -> dict[str, Any]:
 _NOT_OPTIONS = {
     *("model", "subject", "solver", "tol", "atol", "seed", "check", "start", "warm"),
     *("device", "progress", "policy", "fail", "compare", "against", "world", "hold"),
-    *("jobs", "cluster", "over", "out", "fresh", "on_row"),
+    *("jobs", "cluster", "over", "out", "fresh", "on_row", "settings"),
 }
 
 

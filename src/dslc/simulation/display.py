@@ -13,26 +13,27 @@ from dslc.terminal import with_bar
 
 
 def show_statistics(found: Statistics) -> None:
-    if found.fault:
-        return
+    if not found.fault:
+        terminal.show_rows(statistics_rows(found))
+
+
+def statistics_rows(found: Statistics) -> list[tuple[str, Sequence[str | Text]]]:
     facts = found.to_dict()
     equivalent = facts.get("certainty_equivalent"), facts.get("certainty_equivalent_error")
     held = f", held for {found.hold:g}" if found.hold else ""
     run = f"{found.paths:,} path{'s' * (found.paths > 1)} of {found.steps:,} steps"
-    terminal._show_rows(
-        [
-            ("mean", [_estimate(facts["mean"], facts)]),
-            ("certainty equivalent", [with_bar(*equivalent)] * (equivalent[0] is not None)),
-            ("std", [f"{found.std:.5g}"]),
-            ("quantiles", [_quantiles(facts["quantiles"])]),
-            ("events", [_event(event) for event in facts["events"]]),
-            ("limits", [_limit(limit) for limit in facts["limits"]]),
-            *(_comparison(found, facts["comparison"]) if found.comparison else []),
-            ("policy", [found.source + held]),
-            ("world", [f"{name} = {value}" for name, value in facts["world"].items()]),
-            ("run", [f"{run} in {found.seconds:.2g} s"]),
-        ]
-    )
+    return [
+        ("mean", [_estimate(facts["mean"], facts)]),
+        ("certainty equivalent", [with_bar(*equivalent)] * (equivalent[0] is not None)),
+        ("std", [f"{found.std:.5g}"]),
+        ("quantiles", [_quantiles(facts["quantiles"])]),
+        ("events", [_event(event) for event in facts["events"]]),
+        ("limits", [_limit(limit) for limit in facts["limits"]]),
+        *(_comparison(found, facts["comparison"]) if found.comparison else []),
+        ("policy", [found.source + held]),
+        ("world", [f"{name} = {value}" for name, value in facts["world"].items()]),
+        ("run", [f"{run} in {found.seconds:.2g} s"]),
+    ]
 
 
 def _estimate(value: float, facts: Mapping[str, Any], remark: str = "") -> Text:

@@ -145,6 +145,12 @@ class Statistics:
             "fault": self.fault,
         }
 
+    def _repr_html_(self) -> str:
+        from dslc.dsl.display import rows_html
+        from dslc.simulation.display import statistics_rows
+
+        return rows_html([("failed", [self.fault])] if self.fault else statistics_rows(self))
+
     def __repr__(self) -> str:
         return f"<Statistics: {self.fault or f'mean {self.mean}, stderr {self.stderr}'}>"
 
