@@ -69,7 +69,11 @@ class Arrays:
         return a
 
     def _erf(self, a: Any) -> Any:
-        return np.vectorize(math.erf, otypes=[float])(a)
+        if a.size < 100_000:  # quicker than importing SciPy
+            return np.vectorize(math.erf, otypes=[float])(a)
+        from scipy.special import erf
+
+        return erf(a)
 
     def _min(self, a: Any, b: Any) -> Any:
         return self.xp.minimum(a, b)
@@ -149,16 +153,26 @@ class Arrays:
         return np.where(valid.all((-2, -1), keepdims=True), root, np.nan)
 
     def _chol(self, a: Any) -> Any:
-        """Column by column, since LAPACK refuses the singular matrices of perfect correlation."""
-        factor = np.zeros_like(a)
-        for j in range(a.shape[-1]):
-            column = a[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None])[..., 0]
-            pivot = column[..., :1]
-            regular = pivot > 1e-14 * a[..., j, j, None]
-            factor[..., j:, j] = np.where(regular, column / np.sqrt(np.abs(pivot)), 0.0)
+        try:
+            factor = np.linalg.cholesky(a)
+            is_regular = (np.diagonal(factor**2 > 1e-14 * a, 0, -2, -1)).all()
+        except np.linalg.LinAlgError:
+            is_regular = False
+        factor = factor if is_regular else _semidefinite_factor(a)
         spread = np.sqrt(np.diagonal(a, 0, -2, -1))[..., None]
         valid = np.abs(factor @ factor.mT - a) <= 1e-7 * spread * spread.mT
         return np.where(valid.all((-2, -1), keepdims=True), factor, np.nan)
+
+
+def _semidefinite_factor(a: Array) -> Array:
+    """Column by column, since LAPACK refuses the singular matrices of perfect correlation."""
+    factor = np.zeros_like(a)
+    for j in range(a.shape[-1]):
+        column = a[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None])[..., 0]
+        pivot = column[..., :1]
+        regular = pivot > 1e-14 * a[..., j, j, None]
+        factor[..., j:, j] = np.where(regular, column / np.sqrt(np.abs(pivot)), 0.0)
+    return factor
 
 
 NUMPY = Arrays()

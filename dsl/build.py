@@ -19,8 +19,10 @@ from dslc.dsl.errors import ModelError, Source
 from dslc.dsl.expressions import Scope
 from dslc.dsl.model import Claim, Control, Jump, Model, SolverChoice, State, component_names
 from dslc.dsl.nodes import Node
+from dslc.dsl.operators import check_size
 from dslc.dsl.parser import Syntax, parse_argument, parse_statements
 from dslc.dsl.reader import CONSTANT, OF_CONTROL, OF_STATE, UNKNOWNS, Reader, finite
+from dslc.dsl.text import make_source
 from dslc.dsl.truths import read_uncertainty
 from dslc.dsl.unknowns import Unknowns
 
@@ -48,7 +50,7 @@ def read_policy(model: Model, text: str) -> Node:
     """The whole control vector from a rule such as `u = -x, v = 0`, in the model's names."""
     reader = Reader(model.reader.scope.fresh(), model.reader.roles)
     given: dict[int, Node] = {}
-    for rule in parse_argument(Source("the policy", text), "policy"):
+    for rule in parse_argument(make_source("the policy", text), "policy"):
         given |= _assigned(reader, rule, model.controls, "a policy")
     for row, name in enumerate(component_names(model.controls)):
         if row not in given:
@@ -67,7 +69,7 @@ def _assigned(
 
 def _setting(name: str, value: Any) -> Syntax | Array:
     if isinstance(value, str):
-        return parse_argument(Source(f"the setting of {name}", value), "setting")[0]
+        return parse_argument(make_source(f"the setting of {name}", value), "setting")[0]
     try:
         array = np.asarray(value)
     except ValueError:
@@ -76,6 +78,7 @@ def _setting(name: str, value: Any) -> Syntax | Array:
         raise ModelError(
             f"`{name}` must be set to a real number, a vector or a matrix, without NaN"
         )
+    check_size(array.size)
     return array.astype(float)
 
 

@@ -43,7 +43,7 @@ class Dynamics:
         return self._resolve({name: _assemble(pieces) for name, pieces in self.pieces.items()})
 
     def _read_equation(self, equation: Syntax) -> None:
-        token, _, _, _, loop = equation.children
+        token, _, _, right, loop = equation.children
         name, scope = token.text[1:], self.reader.scope
         if name not in self.states:
             if name in scope.broken or self.reader.roles.get(scope.names.get(name, DT)) == "state":
@@ -52,7 +52,7 @@ class Dynamics:
             hint = f"declare `state {name} = ...`; or write `param` or `let` before a definition"
             raise ModelError(f"`{name}` is not a state", token.span, near or hint)
         self.spans.setdefault(name, equation.span)
-        for local in scope.bindings((loop,) if loop else (), {}):
+        for local in scope.bindings((loop,) if loop else (), right, {}):
             self._add_piece(self.states[name], equation, local)
 
     def _add_piece(self, state: State, equation: Syntax, local: Locals) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -66,7 +67,13 @@ class Diagnostic:
             lines += [f"{span.line:>5} | {text}", f"      | {carets}"]
         if self.hint:
             lines.append(f"      = hint: {self.hint}")
-        return "\n".join(lines)
+        return "\n".join(map(_shortened, lines))
+
+
+def _shortened(line: str) -> str:
+    """What a message quotes from a file may be of any length, and hold terminal codes."""
+    line = re.sub(r"`([^`]{100})[^`]{20,}`", r"`\1...`", line)
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", line)
 
 
 class ModelError(ValueError):
@@ -89,6 +96,6 @@ class ModelError(ValueError):
 
 def closest(word: str, known: Iterable[str]) -> str | None:
     """A "did you mean" hint, where some known word is near enough."""
-    folded = {name.casefold(): name for name in known}
-    matches = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=0.7)
+    folded = {name[:200].casefold(): name for name in known}
+    matches = difflib.get_close_matches(word[:200].casefold(), folded, n=1, cutoff=0.7)
     return f"did you mean `{folded[matches[0]]}`?" if matches else None

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dslc.dsl import functions, limits, nodes, operators
+from dslc.dsl import budget, functions, nodes, operators
 from dslc.dsl.arrays import CONDITIONS, Array
 from dslc.dsl.errors import ModelError, Span, closest
 from dslc.dsl.evaluate import evaluate
@@ -29,10 +29,6 @@ CALL_COST = 8  # operations that one call of a function counts as
 
 class AlreadyReported(Exception):
     """A name whose own declaration was wrong has been used; one message is enough."""
-
-
-class PastLimit(ModelError):
-    """The whole model is too large, so nothing more is looked at."""
 
 
 @contextlib.contextmanager
@@ -59,6 +55,16 @@ def _refuse_spaced_entries(brackets: Syntax) -> None:
             raise ModelError("this sign could start a new entry", sign.span, hint)
 
 
+def _least_work(syntax: Syntax) -> int:
+    """The operations that building it takes, whichever way its conditions and inner loops go."""
+    parts = [child for child in syntax.children if child and child.children]
+    if syntax.kind in ("reduction", "comprehension"):
+        return 1 + _least_work(next(p for p in parts if p.kind == "loop").children[1])
+    is_choice = syntax.kind == "call" and syntax.children[0].text.lower() == "if"
+    is_lazy = is_choice or syntax.kind in ("all_of", "any_of")
+    return (syntax.kind != "subscripts") + sum(map(_least_work, parts[:1] if is_lazy else parts))
+
+
 @dataclass
 class Scope:
     read_table: Callable[[str], Array]
@@ -71,30 +77,32 @@ class Scope:
     integers: dict[Node, tuple[Array, Array]] = field(default_factory=dict)
     origins: dict[Node, Span] = field(default_factory=dict)
     _calls: dict[tuple[str | Node, ...], Node] = field(default_factory=dict)
-    _evaluations: int = 0
-    _entries: int = 0
+    _budget: budget.Budget = field(default_factory=budget.Budget)
     _branches: int = 0
     _rounds: int = 1  # of all the loops that are open
 
     def fresh(self) -> Scope:
         """The same names, with nothing yet counted against the limits."""
-        return replace(self, origins={}, _calls=dict(self._calls), _evaluations=0, _entries=0)
+        return replace(self, origins={}, _calls=dict(self._calls), _budget=budget.Budget())
 
     def forget_calls(self) -> None:
         """For when names have changed their meaning. Tables stay read."""
         self._calls = {key: node for key, node in self._calls.items() if key[0] == "load"}
 
     def build(self, syntax: Syntax, local: Locals | None = None) -> Node:
+        outer = budget.ACTIVE.set(self._budget)
         try:
+            self._budget.spend(1)
             node: Node = getattr(self, "_" + syntax.kind)(syntax, local or {})
-            self._spend(node.size if node.op not in ("param", "symbol", "named") else 0)
         except ModelError as error:
             raise _with_span(error, syntax.span) from None
+        finally:
+            budget.ACTIVE.reset(outer)
         if node.args:
             self.origins.setdefault(node, syntax.span)
         return node
 
-    def bindings(self, loops: tuple[Syntax, ...], local: Locals) -> Iterator[Locals]:
+    def bindings(self, loops: tuple[Syntax, ...], body: Syntax, local: Locals) -> Iterator[Locals]:
         """The local names for each round of nested `for` clauses."""
         if not loops:
             yield local
@@ -107,9 +115,12 @@ class Scope:
             outer, self._rounds = self._rounds, self._rounds * values.size
             try:
                 # Refused before the work, where the loops alone would take it past the limit.
-                self._spend(0, self._rounds * (self._rounds > limits.EVALUATIONS))
+                least = _least_work(loops[1].children[1] if loops[1:] else body)
+                self._budget.foresee(values.size * least)
+                budget.Budget().foresee(self._rounds)
                 for value in values.value[:, 0]:
-                    yield from self.bindings(loops[1:], {**local, name.text: nodes.number(value)})
+                    bound = {**local, name.text: nodes.number(value)}
+                    yield from self.bindings(loops[1:], body, bound)
             finally:
                 self._rounds = outer
 
@@ -118,16 +129,6 @@ class Scope:
         if syntax is None:
             return [None]
         return [None if s.kind == "everything" else self.build(s, local) for s in syntax.children]
-
-    def _spend(self, entries: int, evaluations: int = 1) -> None:
-        self._evaluations += evaluations
-        self._entries += entries
-        if self._evaluations > limits.EVALUATIONS or self._entries > limits.COMPUTED_ENTRIES:
-            raise PastLimit(
-                f"written out, the model is past the limit of {limits.EVALUATIONS:,} operations"
-                f" or of {limits.COMPUTED_ENTRIES:,} computed entries",
-                hint="use whole vectors and matrices, or `load`, in place of long comprehensions",
-            )
 
     def _number(self, syntax: Syntax, local: Locals) -> Node:
         value = float(syntax.children[0].text)
@@ -297,7 +298,8 @@ class Scope:
         if syntax.kind == "brackets":
             _refuse_spaced_entries(syntax)
             return ((item, local) for item in syntax.children)
-        return ((syntax.children[0], bound) for bound in self.bindings(syntax.children[1:], local))
+        item, *loops = syntax.children
+        return ((item, bound) for bound in self.bindings(tuple(loops), item, local))
 
     def _row(self, syntax: Syntax, local: Locals) -> list[Node]:
         if syntax.kind == "numbers":
@@ -322,7 +324,7 @@ class Scope:
                 continue
             self._check_varying_index(subscript, node.shape[axis], name)
             rows = node.T if axis else node
-            picked = operators.pick([rows[i] for i in range(rows.shape[0])], subscript)
+            picked = operators.pick_row(rows, subscript)
             node = picked.T if axis else picked
         return nodes.gather(node, operators.positions(node.shape, fixed, name))
 
@@ -339,7 +341,7 @@ class Scope:
         name, term, *loops = syntax.children
         if name.text.lower() not in functions.BUILT_IN or name.text in self.definitions:
             raise ModelError("`for` stands in brackets, or in sum, prod, min or max")
-        terms = [self.build(term, bound) for bound in self.bindings(tuple(loops), local)]
+        terms = [self.build(term, bound) for bound in self.bindings(tuple(loops), term, local)]
         return functions.reduce_over(name.text.lower(), terms)
 
     def _call(self, syntax: Syntax, local: Locals) -> Node:
@@ -384,7 +386,7 @@ class Scope:
             raise ModelError(message, hint=f"write `{name}({', '.join(names)})`")
         key: tuple[str | Node, ...] = (name, *args)
         if key not in self._calls:
-            self._spend(0, CALL_COST)
+            self._budget.spend(CALL_COST)
             self._calls[key] = self.build(body, dict(zip(names, args, strict=True)))
         return self._calls[key]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dslc.dsl import nodes
+from dslc.dsl import budget, nodes
 from dslc.dsl.arrays import FUNCTIONS
 from dslc.dsl.errors import ModelError
 from dslc.dsl.nodes import SCALAR, Node, apply
@@ -115,6 +115,7 @@ def _interp(x: Node, xs: Node, ys: Node) -> Node:
         counts = f"{xs.size} points and {ys.shape[0]} values"
         raise ModelError(f"`interp` needs two or more points and a value for each, not {counts}")
     if x.shape != SCALAR:
+        budget.foresee(operations=20 * x.size)
         return vector([_interp(as_column(x)[i], xs, ys) for i in range(x.size)])
     gaps = xs[1:] - xs[:-1]
     if ys.value is None:

@@ -230,6 +230,11 @@ class Model(System):
 
         return build_model, (self.source, dict(self.tables).__getitem__, dict(self.settings))
 
+    def _repr_html_(self) -> str:
+        from dslc.dsl.display import model_html
+
+        return model_html(self.source.text, self.settings)
+
     def __repr__(self) -> str:
         states, controls = (", ".join(v.name for v in vs) for vs in (self.states, self.controls))
         return f"<Model {self.source.name}: states {states}; controls {controls or 'none'}>"

@@ -27,6 +27,7 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
+from dslc.dsl import budget
 from dslc.dsl.arrays import NUMPY, REDUCTIONS, Array, Indices
 
 Shape = tuple[int, int]
@@ -72,8 +73,10 @@ class Node(Expr):
 
     def __getitem__(self, rows: int | slice | Sequence[int] | Indices) -> Node:
         """Whole rows, counted from 0."""
-        positions = np.arange(self.size).reshape(self.shape)
-        return gather(self, positions[[rows] if isinstance(rows, int | np.integer) else rows])
+        height, width = self.shape
+        is_one = isinstance(rows, int | np.integer)
+        chosen = np.array([range(height)[rows]]) if is_one else np.arange(height)[rows]  # type: ignore[index]
+        return gather(self, chosen[:, None] * width + np.arange(width))
 
     def __neg__(self) -> Node:
         return apply("neg", self)
@@ -149,6 +152,8 @@ def as_matrix(value: ArrayLike) -> Array:
 
 def number(value: ArrayLike) -> Node:
     array = as_matrix(value) + 0.0  # a private copy, without negative zeros
+    if array.size > 1:
+        _charge("number", (), _shape(array))
     key = ("number", array.shape, array.tobytes())
     if (node := _interned.get(key)) is None:
         node = _interned.setdefault(key, _new("number", (), _shape(array), None, array))
@@ -184,6 +189,8 @@ def lift(operand: Operand) -> Node:
 
 def make(op: str, args: tuple[Node, ...], shape: Shape, data: Any = None) -> Node:
     """The node exactly as given, with no simplification."""
+    if op != "named":
+        _charge(op, args, shape)
     detail = (data.shape, data.tobytes()) if isinstance(data, np.ndarray) else data
     key = (op, detail, *map(id, args))  # a node keeps its arguments alive, so their ids are safe
     if (node := _interned.get(key)) is None:
@@ -193,6 +200,13 @@ def make(op: str, args: tuple[Node, ...], shape: Shape, data: Any = None) -> Nod
                 node.value = NUMPY.apply(node, [arg.value for arg in args])
         node = _interned.setdefault(key, node)
     return node
+
+
+def _charge(op: str, args: tuple[Node, ...], shape: Shape) -> None:
+    if (active := budget.ACTIVE.get()) is not None:
+        entries = shape[0] * shape[1]
+        is_cubic = op in _CUBIC and all(arg.value is not None for arg in args)
+        active.spend(0, entries, _CUBIC[op] * entries * args[0].shape[1] if is_cubic else 0)
 
 
 def shape_of(op: str, args: Sequence[Node]) -> Shape:
@@ -453,5 +467,7 @@ _RULES: dict[str, Callable[..., Node | None]] = {
 }
 # The arguments in which a literal zero makes the whole result zero.
 _ABSORBING = {"mul": (0, 1), "matmul": (0, 1), "sum": (0,), "diag": (0,), "transpose": (0,)}
+
+_CUBIC = {"matmul": 1, "chol": 1, "inv": 2, "sqrtm": 4}  # their costs, as so many products
 
 TIME = symbol("t")

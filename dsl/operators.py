@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dslc.dsl import limits, nodes
+from dslc.dsl import budget, limits, nodes
 from dslc.dsl.arrays import Indices
 from dslc.dsl.errors import ModelError
 from dslc.dsl.nodes import SCALAR, Node, Shape, apply
@@ -93,6 +93,8 @@ def power(base: Node, exponent: Node) -> Node:
     count = whole_number(exponent, "the power of a matrix")
     if abs(count) > limits.MATRIX_POWER:
         raise ModelError(f"the power of a matrix is limited to {limits.MATRIX_POWER}")
+    products = abs(count).bit_length() + abs(count).bit_count() - 2
+    budget.foresee(multiplications=products * base.shape[0] ** 3 * (base.value is not None))
     factor, result = apply("inv", base) if count < 0 else base, nodes.number(np.eye(base.shape[0]))
     for bit in f"{abs(count):b}":
         result = result @ result @ factor if bit == "1" else result @ result
@@ -163,14 +165,15 @@ def matrix(rows: list[list[Node]]) -> Node:
 
 def positions(shape: Shape, subscripts: list[Node | None], name: str) -> Indices:
     """The row-major positions that constant subscripts select. None stands for `:`."""
-    grid = np.arange(shape[0] * shape[1]).reshape(shape)
+    axes: list[Indices | None] = [None, None]
     for axis, subscript in subscripted_axes(shape, subscripts, name):
         if subscript is not None:
             chosen = whole_numbers(as_column(subscript), "an index").ravel()
             check_range(chosen, shape[axis], name)
-            check_size(len(chosen), grid.shape[1 - axis])
-            grid = grid.take(chosen - 1, axis)
-    return grid
+            axes[axis] = chosen - 1
+    rows, columns = (np.arange(n) if a is None else a for a, n in zip(axes, shape, strict=True))
+    check_size(len(rows), len(columns))
+    return rows[:, None] * shape[1] + columns
 
 
 def subscripted_axes(
@@ -195,12 +198,23 @@ def check_range(chosen: Indices, length: int, name: str) -> None:
 
 def pick(options: list[Node], index: Node) -> Node:
     """The option that an integer state selects, from 1; NaN outside the range."""
-    result = nodes.number(np.nan)
     if all(option.value is not None for option in options):
         table = nodes.beside(nodes.reshape(option, option.size) for option in options).T
-        found = nodes.reshape(nodes.lookup(table, index - 1), *options[0].shape)
-        valid = apply("and", apply("le", 1, index), apply("le", index, len(options)))
-        return nodes.where(valid, found, result)
+        return nodes.reshape(pick_row(table, index), *options[0].shape)
+    result = nodes.number(np.nan)
     for i, option in enumerate(options):
         result = nodes.where(apply("eq", index, i + 1), option, result)
     return result
+
+
+def pick_row(rows: Node, index: Node) -> Node:
+    """As `pick`, among the rows of a matrix."""
+    count = rows.shape[0]
+    if rows.value is None:
+        if count > limits.DIMENSION:
+            raise ModelError(
+                f"an index into what varies is limited to {limits.DIMENSION:,} entries"
+            )
+        return pick([rows[i] for i in range(count)], index)
+    valid = apply("and", apply("le", 1, index), apply("le", index, count))
+    return nodes.where(valid, nodes.lookup(rows, index - 1).T, np.nan)

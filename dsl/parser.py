@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import itertools
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,10 +15,16 @@ from typing import Any, Literal
 import lark
 
 from dslc.dsl import limits
+from dslc.dsl.budget import Budget
 from dslc.dsl.cache import cached
 from dslc.dsl.errors import ModelError, Source, Span
 from dslc.dsl.hints import explain
 from dslc.dsl.text import Statement, plain, statements
+
+MOST_LEVELS = 3 * limits.NESTING  # of operations inside one another
+MOST_OPEN = 8 * MOST_LEVELS  # pieces that the parser holds, of which a level has only a few
+_PLAIN_ROW = re.compile(r"\[[-\d\s.,eE+]*\]")
+_OPERAND = re.compile(r"[\w.]+|'")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -51,6 +58,7 @@ def _parser(start: str) -> lark.Lark:
 
 def parse_statements(source: Source) -> list[Syntax]:
     """Every statement, with comma lists taken apart. Raises all the syntax errors together."""
+    _check_length(source)
     parsed: list[Syntax] = []
     errors = list(itertools.islice(_parse_into(parsed, source), limits.ERRORS_SHOWN))
     if errors:
@@ -72,12 +80,18 @@ def _parse_into(parsed: list[Syntax], source: Source) -> Iterator[ModelError]:
 
 def parse_argument(source: Source, start: Literal["setting", "policy"]) -> tuple[Syntax, ...]:
     """The parts of what is given outside a file: one expression, or `u = ..., v = ...`."""
+    _check_length(source)
     return _parse(Statement(plain(source.text), Span(source, 0, len(source.text))), start).children
 
 
 def _parse(statement: Statement, start: str) -> Syntax:
     try:
-        tree = _parser(start).parse(statement.text)
+        parser = _parser(start).parse_interactive(statement.text)
+        token = None
+        for token in parser.iter_parse():
+            if len(parser.parser_state.state_stack) > MOST_OPEN:
+                raise _too_deep(_convert(token, statement.span, 0).span)
+        tree = parser.feed_eof(token)
     except lark.UnexpectedInput as error:
         raise explain(statement, error, start == "start") from None
     return _convert(tree, statement.span, 0)
@@ -88,7 +102,19 @@ def _convert(tree: Any, whole: Span, depth: int) -> Syntax:
         start = whole.start + (tree.start_pos or 0)
         return Syntax(tree.type, (), Span(whole.source, start, start + len(tree)), str(tree))
     span = Span(whole.source, whole.start + tree.meta.start_pos, whole.start + tree.meta.end_pos)
-    if depth > 3 * limits.NESTING:
-        raise ModelError("this expression is nested too deeply", span, "name the parts with `let`")
+    if depth > MOST_LEVELS:
+        raise _too_deep(span)
     children = [None if c is None else _convert(c, whole, depth + 1) for c in tree.children]
     return Syntax(str(tree.data), tuple(children), span)
+
+
+def _too_deep(span: Span) -> ModelError:
+    message = f"this expression is nested too deeply, past the limit of {MOST_LEVELS} levels"
+    return ModelError(message, span, "name the parts with `let`")
+
+
+def _check_length(source: Source) -> None:
+    """Each name and number is an operation at least, and counting is far quicker than parsing."""
+    if len(source.text) > limits.EVALUATIONS:
+        text = _PLAIN_ROW.sub("0", plain(source.text))
+        Budget().foresee(_OPERAND.subn("", text)[1])

@@ -10,9 +10,10 @@ import numpy as np
 
 from dslc.dsl import limits, nodes, operators
 from dslc.dsl.arrays import Array, Indices
+from dslc.dsl.budget import PastLimit
 from dslc.dsl.errors import ModelError, Span, closest
 from dslc.dsl.evaluate import culprit
-from dslc.dsl.expressions import AlreadyReported, PastLimit, Scope, located
+from dslc.dsl.expressions import AlreadyReported, Scope, located
 from dslc.dsl.model import Control, State
 from dslc.dsl.nodes import SCALAR, TIME, Node
 from dslc.dsl.parser import Syntax

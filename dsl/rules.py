@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dslc.dsl import nodes, operators
+from dslc.dsl import limits, nodes, operators
 from dslc.dsl.arrays import CONDITIONS
 from dslc.dsl.errors import ModelError
 from dslc.dsl.model import Constraint, Control, Failure, Stop
@@ -16,6 +16,7 @@ from dslc.dsl.reader import CONSTANT, OF_CONTROL, OF_STATE, Reader, finite
 
 STOPS = ("stop_when", "stop_chosen", "stop_rate")
 CONSTRAINTS = ("constraint", "terminal_constraint", "reflect")
+_CONNECTIVES = ("and", "or", "not", "named")
 
 
 def read_stop(reader: Reader, statement: Syntax, horizon: float) -> Stop:
@@ -87,6 +88,15 @@ def _condition(reader: Reader, written: Syntax, what: str, allowed: tuple[str, .
     condition = nodes.unnamed(reader.expression(written, what, allowed))
     if condition.op not in CONDITIONS:
         raise ModelError(f"{what} must be a comparison, such as `x >= 0`", written.span)
+    counts: dict[Node, int] = {}
+    for node in nodes.walk([condition], lambda node: node.op not in _CONNECTIVES):
+        counts[node] = (
+            sum(counts.get(arg, 1) for arg in node.args) if node.op in _CONNECTIVES else 1
+        )
+        counts[node] += node.op == "not"
+    if counts[condition] > limits.COMPARISONS:
+        message = f"written out, {what} is past the limit of {limits.COMPARISONS} comparisons"
+        raise ModelError(message, written.span, "compare whole vectors, or their `min` or `max`")
     return condition
 
 

@@ -29,9 +29,10 @@ _OPERATOR = r"[-+*/^@·×<>=≤≥≠~,]|\.[*/^.]|!="
 _ENDS_OPEN = re.compile(rf"(?:{_OPERATOR}|\b(?:and|or))\Z", re.IGNORECASE)
 _BEGINS_OPEN = re.compile(rf"\s*(?:{_OPERATOR}|(?:and|or)\b)", re.IGNORECASE)
 BEGINS_STATEMENT = re.compile(
-    rf"^[^\S\n]*(?:(?:{'|'.join(KEYWORDS)})(?:\s*$|[^\S\n]+\w)|d\w+[^\n=<>!]*=(?!=))",
+    rf"^[^\S\n]*(?:(?:{'|'.join(KEYWORDS)})(?:\s*$|[^\S\n]+\w)|d\w[^\n=<>!]*=(?!=))",
     re.IGNORECASE | re.MULTILINE,
 )
+_ACCENTED = re.compile(r"[\x00-\x7f]?[^\x00-\x7f]{1,200}")
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -47,7 +48,8 @@ def make_source(name: str, text: str) -> Source:
             f"{name} is over the limit of {limits.MODEL_CHARACTERS:,} characters for a model",
             hint='keep large matrices in a file of their own, and read them with load("A.csv")',
         )
-    text = unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
+    # In short runs, since composing a long run of accents takes quadratic time.
+    text = _ACCENTED.sub(lambda run: unicodedata.normalize("NFC", run[0]), text.lstrip("\ufeff"))
     return Source(name, re.sub("\r\n?|[\u2028\u2029]", "\n", text))
 
 

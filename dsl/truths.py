@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dslc.dsl import nodes, operators
+from dslc.dsl import budget, nodes, operators
 from dslc.dsl.errors import ModelError, Span, closest
 from dslc.dsl.expressions import AlreadyReported, Locals, located
 from dslc.dsl.laws import read_law
@@ -136,6 +136,7 @@ class _Claims:
             dates = operators.as_column(self.reader.expression(timing[1], "a date", CONSTANT))
             if (np.diff(finite(dates, "a date", timing[1].span)) <= 0).any():
                 raise ModelError("the dates must increase", timing[1].span)
+            budget.foresee(operations=20 * dates.size)
             chosen = alternatives[0]
             for i in range(dates.size):
                 later = alternatives[(i + 1) % len(alternatives)]
@@ -155,6 +156,7 @@ class _Claims:
             found = [operators.as_column(scope.build(item, local)) for item in written.children]
         else:
             rows = scope.build(written, local)
+            budget.foresee(operations=20 * rows.shape[0])
             found = [rows[i].T for i in range(rows.shape[0])]
         if len(found) < 2:
             raise ModelError("`switch` needs two or more alternatives", written.span)

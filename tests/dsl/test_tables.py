@@ -16,6 +16,8 @@ MATRIX = [[1.5, -2], [0.25, 1234.5]]
         "1,5\t-2\n0,25\t1.234,5\n",
         "1.5,–2 # a note\n0.25,1234.5 # another\n",
         "tenor,1Y,2Y\n0.5y,1.5,-2\n1y,0.25,1234.5\n",
+        "date,a,b\n45293,1.5,-2\n45294,0.25,1234.5\n",
+        "a,,b\n1.5,,-2\n0.25,,1234.5\n",
         "1.5 -2\n0.25   1.2345e3\n",
         "sep=;\na;b\n1.5;-2\n0.25;1234.5\n",
         "Covariances, 2024\n\nname,a,b\nfirst,1.5,-2\n,,\nsecond,0.25,1234.5\nSource: own\n",
@@ -56,12 +58,20 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         ("1,0.5k\n2,0.7k\n", "`0.5k` is not a number"),
         ("[[1,2,3],\n[4,5,6]]\n", "is not a number"),
         ("tenor,1,2,5\nA,0.1,0.2,0.3\n", "a header, or data"),
+        ("NaN,2.25,3\n", "line 1, column 1: `NaN` is not a number"),
+        ("1,2,#N/A\n3,4,#N/A\n", "line 1, column 3: `#N/A` is not a number"),
+        ("1,,2\n3,,4\n", "line 1, column 2: the cell is empty"),
+        ("sep=;\n1;2\n3;\n", "line 3, column 2: the cell is empty"),
         ("a,b\n", "no rows of numbers"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_the_cause(text, message):
     with pytest.raises(dslc.ModelError, match=message):
         parse_table(text, "t.csv")
+
+
+def test_an_empty_row_above_the_header_of_one_column_is_no_cell():
+    assert parse_table('Drifts\n""\nmu\n0.5\n2\n', "t.csv").tolist() == [[0.5], [2]]
 
 
 def test_tables_are_found_beside_the_model_and_one_column_is_a_vector(tmp_path):
