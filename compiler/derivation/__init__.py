@@ -5,9 +5,10 @@ from dslc.compiler.derivation.document import (
     Section,
     Sentence,
     as_dict,
+    as_html,
     as_latex,
     as_text,
 )
 from dslc.compiler.derivation.sections import derive
 
-__all__ = ["Equation", "Section", "Sentence", "as_dict", "as_latex", "as_text", "derive"]
+__all__ = ["Equation", "Section", "Sentence", "as_dict", "as_html", "as_latex", "as_text", "derive"]

@@ -1,17 +1,21 @@
-"""Sections of sentences and equations, and the three forms in which they are written out."""
+"""Sections of sentences and equations, and the forms in which they are written out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from html import escape
 from typing import Any
 
 from dslc.compiler.derivation import printing
 from dslc.compiler.derivation.algebra import Expr, op
+from dslc.compiler.derivation.mathml import mathml
 from dslc.compiler.derivation.typography import WIDTH, fold_formula, fold_prose, latex_prose
+from dslc.dsl.display import PLAIN, text_html
 
 INDENT = "    "
 _TIE = "\N{NO-BREAK SPACE}"
+_FORMULA_STYLE = "padding:.35em 0 .35em 3em;text-indent:-1.5em;line-height:2;overflow:auto hidden"
 _PREAMBLE = r"""\documentclass{article}
 \usepackage{amsmath}
 \setlength{\oddsidemargin}{0pt}
@@ -41,6 +45,12 @@ class Sentence:
     def latex(self) -> str:
         return "".join(
             latex_prose(p) if isinstance(p, str) else f"${printing.latex(p)}$" for p in self.parts
+        )
+
+    @property
+    def html(self) -> str:
+        return "".join(
+            text_html(p) if isinstance(p, str) else mathml(printing.latex(p)) for p in self.parts
         )
 
 
@@ -131,6 +141,23 @@ def as_latex(sections: Iterable[Section]) -> str:
             for entry in section.entries
         ]
     return "\n".join([*lines, r"\end{document}", ""])
+
+
+def as_html(sections: Iterable[Section]) -> str:
+    """A fragment, with formulas in MathML."""
+    parts = (
+        f"<h3>{escape(section.title)}</h3>\n" + "\n".join(map(_entry_html, section.entries))
+        for section in sections
+    )
+    return f"<div {PLAIN}>\n" + "\n".join(parts) + "\n</div>"
+
+
+def _entry_html(entry: Entry) -> str:
+    if isinstance(entry, Sentence):
+        return f"<p>{entry.html}</p>"
+    formula = mathml(replace(entry, remark=None).latex, display=True)
+    remark = f"&emsp;&emsp; {entry.remark.html}" if entry.remark else ""
+    return f'<div class="formula" style="{_FORMULA_STYLE}">{formula}{remark}</div>'
 
 
 def as_dict(sections: Iterable[Section]) -> dict[str, Any]:

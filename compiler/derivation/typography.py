@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import textwrap
 import unicodedata
@@ -12,6 +13,12 @@ _GREEK = (
     *("lambda", "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi"),
     *("omega", "Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"),
 )
+GREEK_LETTERS = {
+    "\\" + word: unicodedata.lookup(
+        f"GREEK {'SMALL' if word.islower() else 'CAPITAL'} LETTER {word.upper().replace('MB', 'M')}"
+    )
+    for word in _GREEK
+}
 _SIGNS = {
     **{"∇": r"\nabla", "∞": r"\infty", "≤": r"\le", "≥": r"\ge", "×": r"\times", "−": "-"},
     **{"·": r"\cdot", "<": "<", ">": ">", "|": "|", "\\": r"\backslash", "~": r"\sim"},
@@ -48,6 +55,21 @@ def latex_prose(text: str) -> str:
     """Whatever the text holds stays text. Words between backquotes are set as code."""
     pieces = ["".join(map(_character, piece)) for piece in re.split(r"`([^`]*)`", text)]
     return "".join(rf"\texttt{{{p}}}" if i % 2 else p for i, p in enumerate(pieces))
+
+
+def plain_prose(latex: str) -> str:
+    """The text back from `latex_prose`."""
+    latex = re.sub(r"\\unicodechar\{(\w+)\}", lambda found: chr(int(found[1], 16)), latex)
+    spelled = _spelled_characters() if "\\" in latex else {}
+    for command in spelled.keys() & re.findall(r"\\_|\\(?:\w+|.)\{.*?\}", latex):
+        latex = latex.replace(command, spelled[command])
+    return latex
+
+
+@functools.cache
+def _spelled_characters() -> dict[str, str]:
+    codes = (*range(0x20, 0x3CA), *range(0x1E00, 0x1F00), *map(ord, _SIGNS))
+    return {_character(chr(code)): chr(code) for code in codes}
 
 
 def latex_name(name: str) -> str:

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dslc.compiler.derivation import Section, as_dict, as_latex, as_text, derive
+from dslc.compiler.derivation import Section, as_dict, as_html, as_latex, as_text, derive
 from dslc.dsl.model import Model
 from dslc.solvers import choice
 from dslc.solvers.oracle import find_oracle
 from dslc.solvers.prepared import prepare
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Derivation:
     sections: tuple[Section, ...]
     solvers: Mapping[str, str | None]  # why each does not apply; None where it does
@@ -31,8 +31,11 @@ class Derivation:
         solvers = {name: {"applies": not why, "reason": why} for name, why in self.solvers.items()}
         return {**as_dict(self.sections), "solvers": solvers}
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.text
+
+    def _repr_html_(self) -> str:
+        return as_html(self.sections)
 
 
 def derivation(model: Model) -> Derivation:

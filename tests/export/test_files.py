@@ -81,7 +81,7 @@ def test_users_names_and_text_stay_text(tmp_path):
 
 def test_a_file_of_the_users_is_replaced_only_by_name(tmp_path):
     (tmp_path / "main.h").write_text("mine")
-    with pytest.raises(dslc.ModelError, match=r"main\.h is not from an export"):
+    with pytest.raises(dslc.ModelError, match=r"main\.h is not from dslc"):
         dslc.export(lqg(), out=tmp_path / "main.c")
     assert [path.name for path in tmp_path.iterdir()] == ["main.h"]
     for to in ("c", "c", "onnx", "onnx"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import os
 import re
@@ -12,17 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dslc import api
+from dslc import api, outputs
 from dslc.arguments import FilePath, given_accuracy
+from dslc.dsl.display import facts_html
 from dslc.dsl.errors import ModelError
 from dslc.exports.controller import Controller, controller
 from dslc.exports.description import interface
 from dslc.exports.vectors import Vectors, vectors
 from dslc.solvers.solution import Solution
-from dslc.solvers.storage import replacing
 
 TARGETS = {".c": "c", ".h": "c", ".onnx": "onnx"}
-_MARKS = (b"dslc export", b"mode,t,")  # one of these is at the top of each file that we write
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,9 @@ class Export:
     def to_dict(self) -> dict[str, Any]:
         files = [str(path) for path in self.files]
         return {"to": self.to, "files": files, "status": self.status, **self.facts}
+
+    def _repr_html_(self) -> str:
+        return facts_html(self.to_dict())
 
 
 def export(
@@ -59,7 +60,8 @@ def export(
     tests = vectors(guarded, seed)
     contents, facts = _as_c(guarded, tests, path, name) if to == "c" else _as_onnx(guarded, path)
     contents[path.with_name(f"{path.stem}_vectors.csv")] = tests.to_csv().encode()
-    _write(contents, chosen=None if out is None else Path(out))
+    outputs.refuse_others(contents, chosen=None if out is None else Path(out))
+    outputs.write_together(contents)
     if solution.status == "failed":
         reason = " ".join(solution.notes[:1])
         warnings.warn(f"the exported policy is that of a failed solve: {reason}", stacklevel=2)
@@ -124,23 +126,3 @@ def _as_onnx(guarded: Controller, path: Path) -> tuple[dict[Path, bytes], dict[s
     from dslc.exports.onnx_file import onnx_file
 
     return {path: onnx_file(guarded)}, {}
-
-
-def _write(contents: Mapping[Path, bytes], chosen: Path | None) -> None:
-    """All are drafted before any is replaced. A file that the user did not name may be theirs."""
-    for path in contents:
-        if path != chosen and path.is_file() and not _is_ours(path):
-            hint = "move it, or give another name with `--out`"
-            raise ModelError(f"{path} is not from an export, and would be overwritten", hint=hint)
-    with contextlib.ExitStack() as drafts:
-        for path, content in contents.items():
-            file = drafts.enter_context(replacing(path))
-            file.write(content)
-            file.flush()
-
-
-def _is_ours(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        top = file.read(64)
-        return not top or any(mark in top for mark in _MARKS)
-    return False
