@@ -57,8 +57,12 @@ def _status(solution: Solution) -> Text:
     return Text.assemble((solution.status, style), (f": {meaning}", "dim"))
 
 
+def value_meaning(solution: Solution) -> str:
+    return "rewards minus costs" if solution.model.maximize else "costs minus rewards"
+
+
 def solution_rows(solution: Solution) -> Rows:
-    sense = "rewards minus costs" if solution.model.maximize else "costs minus rewards"
+    sense = value_meaning(solution)
     value = Text.assemble(
         (with_bar(solution.start_value, solution.error), "bold"), (f"  ({sense})", "dim")
     )

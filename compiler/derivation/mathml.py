@@ -48,7 +48,9 @@ def _fence(token: str, size: float | None = None) -> str:
     sized = f' minsize="{size}em" maxsize="{size}em"' * (size is not None and size > 1)
     form, marks = ("prefix", _OPENING) if token in _OPENING else ("postfix", _CLOSING)
     stretchy = "false" if size == 1 else "true"
-    return f'<mo form="{form}" stretchy="{stretchy}"{sized} lspace="0" rspace="0">{marks[token]}</mo>'
+    return (
+        f'<mo form="{form}" stretchy="{stretchy}"{sized} lspace="0" rspace="0">{marks[token]}</mo>'
+    )
 
 
 class _Reader:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from dslc.dsl.nodes import SCALAR, Node, Shape
 
 def model_section(problem: Problem, show: Notation) -> Section:
     entries = [
-        say(f"From `{problem.model.source.name}`."),
+        say(f"From `{Path(problem.model.source.name).name}`."),
         *_params(problem, show),
         *_dynamics(problem, show),
         *unknown_entries(problem.model.uncertainty, show),
