@@ -16,13 +16,14 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
     """What `make` gives, kept under the key until the project's source changes."""
-    if (payload := _read(key)) is None:
-        _write(key, payload := make())
+    if (payload := read(key)) is None:
+        write(key, payload := make())
     return payload
 
 
-def _read(key: str) -> bytes | None:
-    path = _path(key)
+def read(key: str, source: str | None = None) -> bytes | None:
+    """`source` names all the code that the entry depends on, if that is not the project's."""
+    path = _path(key, source)
     try:
         with path.open("rb") as file:
             # The contents will be run, so another user's file is not to be trusted.
@@ -38,8 +39,8 @@ def _read(key: str) -> bytes | None:
     return payload
 
 
-def _write(key: str, payload: bytes) -> None:
-    path = _path(key)
+def write(key: str, payload: bytes, source: str | None = None) -> None:
+    path = _path(key, source)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         # With the same suffix, what a crash leaves behind is evicted like any entry.
@@ -62,9 +63,9 @@ def _evict_least_recently_used(folder: Path, suffix: str) -> None:
                 path.unlink()
 
 
-def _path(key: str) -> Path:
+def _path(key: str, source: str | None = None) -> Path:
     folder = os.environ.get("DSLC_CACHE") or platformdirs.user_cache_dir("dslc")
-    name = hashlib.sha256(f"{_source_hash()}\n{key}".encode()).hexdigest()
+    name = hashlib.sha256(f"{source or _source_hash()}\n{key}".encode()).hexdigest()
     return Path(folder, "compiled", f"{name}.bin")
 
 

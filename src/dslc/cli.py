@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import errno
 import functools
 import gc
 import importlib
@@ -15,6 +16,7 @@ import typer
 
 from dslc import terminal
 from dslc.dsl.errors import ModelError
+from dslc.interrupts import ending_promptly
 
 app = typer.Typer(
     help="Checked answers to continuous-time stochastic control problems.",
@@ -40,6 +42,7 @@ for name in COMMANDS:
     app.command(name=name)(importlib.import_module(f"dslc.commands.{name}").command)
 
 
+@ending_promptly()
 def main() -> None:
     # The matrices here are small, and waking BLAS's threads costs more than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -52,7 +55,22 @@ def main() -> None:
     say_once = functools.cache(terminal.say)
     warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}", "yellow")
     try:
-        app(prog_name="dslc")
+        try:
+            app(prog_name="dslc")
+        finally:
+            sys.stdout.flush()
     except ModelError as error:
         terminal.show_error(error)
         sys.exit(2)
+    except MemoryError:
+        hint = "use fewer states, paths or steps, or a looser --tol"
+        terminal.show_error(ModelError("there is not enough memory for this", hint=hint))
+        sys.exit(1)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        # What is left in the buffer would fail again as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno != errno.EPIPE:
+            terminal.show_error(ModelError(f"cannot write the output: {error.strerror}"))
+        sys.exit(1)

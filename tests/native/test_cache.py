@@ -81,8 +81,8 @@ def test_the_least_recently_used_entries_are_evicted(monkeypatch):
     monkeypatch.setattr(cache, "SIZE_LIMIT", 2500)
     entry = bytes(1000)
     for age, key in enumerate("ab"):
-        cache._write(key, entry)
+        cache.write(key, entry)
         os.utime(cache._path(key), (age, age))
-    cache._read("a")
-    cache._write("c", entry)
-    assert [cache._read(key) for key in "abc"] == [entry, None, entry]
+    cache.read("a")
+    cache.write("c", entry)
+    assert [cache.read(key) for key in "abc"] == [entry, None, entry]
