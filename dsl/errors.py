@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib.util
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -99,3 +100,10 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     folded = {name[:200].casefold(): name for name in known}
     matches = difflib.get_close_matches(word[:200].casefold(), folded, n=1, cutoff=0.7)
     return f"did you mean `{folded[matches[0]]}`?" if matches else None
+
+
+def require_extra(module: str, extra: str, user: str) -> None:
+    """`user` needs a package that only one of dslc's optional extras installs."""
+    if importlib.util.find_spec(module) is None:
+        hint = f'install the extra `{extra}`: in a clone of dslc, `pip install ".[{extra}]"`'
+        raise ModelError(f"{user} needs the package {module}", hint=hint)

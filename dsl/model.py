@@ -145,6 +145,8 @@ class UnknownFunction:
     scale: float
     length: float
     span: Span
+    argument: Node = nodes.zeros(0)  # noqa: RUF009 (nodes are immutable)
+    prior: Node = nodes.zeros()  # noqa: RUF009 (its mean at that one point)
 
     @property
     def points(self) -> Node:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from dslc.dsl import functions, limits, nodes, operators
 from dslc.dsl.errors import ModelError, closest
 from dslc.dsl.evaluate import substitute
@@ -178,10 +180,20 @@ class Unknowns:
     def used_functions(self, terms: Sequence[Node]) -> tuple[UnknownFunction, ...]:
         """With the sites that these terms read."""
         held = frozenset().union(*(term.symbols for term in terms))
-        return tuple(
-            replace(function, sites=tuple(s for s in self.sites[name].values() if s.symbol in held))
-            for name, function in self.functions.items()
+        return tuple(self._completed(function, held) for function in self.functions.values())
+
+    def _completed(self, function: UnknownFunction, held: frozenset[Node]) -> UnknownFunction:
+        used = {at: site for at, site in self.sites[function.name].items() if site.symbol in held}
+        if not used:
+            return function
+        arguments, site = next(iter(used.items()))
+        point = nodes.symbol("point", site.points.shape[1])
+        ends = np.cumsum([a.size if site.symbol.size == 1 else 1 for a in arguments]).tolist()
+        spread = zip([0, *ends], ends, arguments, strict=False)
+        prior = self._prior(
+            function.name, tuple(nodes.spread(point[i:j], a.shape) for i, j, a in spread)
         )
+        return replace(function, sites=tuple(used.values()), argument=point, prior=prior[0])
 
     def settle(self, uncertainty: Uncertainty | None, params: dict[str, Node]) -> dict[str, Node]:
         """The terms of the offline problem. The scope's unknowns become their priors' means,

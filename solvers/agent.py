@@ -1,26 +1,33 @@
-"""Model predictive control of the user's own system."""
+"""Online control of the user's own system, which learns the model's unknowns as it goes."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from typing import Any
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dslc.compiler.problem import Problem
-from dslc.compiler.timing import breakpoints, varies_in_time
-from dslc.dsl import nodes
+from dslc.compiler.beliefs import Beliefs
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.dsl.model import Model
 from dslc.solvers import choice
 from dslc.solvers.interface import Option
-from dslc.solvers.prepared import prepare, written_problem
-from dslc.solvers.receding import NoPlan, Replanner
+from dslc.solvers.online import regulator
+from dslc.solvers.online.estimator import Estimator
+from dslc.solvers.online.memory import Memory, Moment
+from dslc.solvers.online.planning import Planning, with_window
+from dslc.solvers.prepared import written_problem
+from dslc.solvers.receding import NoPlan
+
+if TYPE_CHECKING:
+    from dslc.solvers.online.estimates import FunctionEstimate, ParameterEstimate
 
 _LOOKAHEAD = Option(float, "how far ahead each plan reaches")
+SETTLING_TICKS = 3  # at the last state, for a network that has been loaded
 
 
 class Agent:
@@ -28,75 +35,123 @@ class Agent:
 
     Each plan runs to the model's horizon, as the optimal policy does. From that time on, or always
     if `lookahead` is given, it covers a window that moves with t and ends with the terminal term.
-    `solver` is ilqg or mppi, and other keywords are its options.
+    `solver` is dare, ilqg or mppi: by default dare if the model has unknowns, and otherwise ilqg.
+    Other keywords are the solver's options.
     """
 
     def __init__(
         self,
         model: Model,
-        solver: str = "ilqg",
+        solver: str | None = None,
         *,
         lookahead: float | None = None,
         seed: int = 0,
         device: str = "cpu",
         **options: Any,
     ) -> None:
-        if solver not in ("ilqg", "mppi"):
-            raise ModelError(f"an Agent cannot run `{solver}`", hint="use ilqg or mppi")
-        written = written_problem(model)
-        if lookahead is None and written.is_endless:
+        if not isinstance(model, Model):
+            raise ModelError("a model comes from `dslc.load` or `dslc.parse`")
+        solver = solver or ("dare" if model.uncertainty else "ilqg")
+        if solver not in ("dare", "ilqg", "mppi"):
+            raise ModelError(f"an Agent cannot run `{solver}`", hint="use dare, ilqg or mppi")
+        written, method = written_problem(model), choice.solver_named(solver)
+        if lookahead is not None:
+            lookahead = choice.checked("lookahead", _LOOKAHEAD, lookahead)
+        elif written.is_endless and solver != "dare":
             hint = "say how far to plan: `Agent(model, lookahead=5)`"
             raise ModelError("a plan needs an end, and the model has none", hint=hint)
-        self._size, self._horizon = written.x.size, written.end if lookahead is None else -math.inf
-        self._lookahead = (
-            written.end if lookahead is None else choice.checked("lookahead", _LOOKAHEAD, lookahead)
-        )
-        problem, self._kept = _planned_problem(model, self._lookahead)
-        method = choice.required(solver, problem)
         choice.require_device(method, choice.checked_device(device))
         stated = model.solver.options if model.solver and model.solver.name == solver else {}
-        options = choice.checked_options(solver, method.options, {**stated, **options})
-        self._planner = _planner(solver, problem, options, breakpoints(written), seed, device)
+        known = regulator.OPTIONS if solver == "dare" else method.options
+        options = choice.checked_options(solver, known, {**stated, **options})
+        self.model, self._size = model, written.x.size
+        self._horizon, self._window = (
+            -math.inf if lookahead else written.end,
+            lookahead or written.end,
+        )
+        self._arguments = {"solver": solver, "lookahead": lookahead, "seed": int(seed), **options}
+        beliefs = Beliefs(written)
+        self._estimator = estimator = Estimator(beliefs)
+        self._memory = Memory(estimator.prior(), None)
+        self._estimates = estimator.estimates(self._memory.known)
+        self._planner: regulator.Regulator | Planning
+        if solver == "dare":
+            regulator.require_plain_controls(written, "an Agent")
+            problem = with_window(beliefs.problem, self._window)
+            self._planner = regulator.Regulator(problem, self._estimates, options, seed, device)
+        else:
+            self._planner = Planning(
+                beliefs, self._estimates, self._window, solver, options, seed, device
+            )
 
-    def step(self, t: float, x: ArrayLike) -> Array:
+    def step(
+        self,
+        t: float,
+        x: ArrayLike,
+        observed: Mapping[str, ArrayLike | None] | None = None,
+        applied: ArrayLike | None = None,
+    ) -> Array:
         """The controls to apply now, in declaration order.
 
-        Raises ModelError if no plan has a finite cost from here; the next step then starts afresh.
+        Parameters in the drift are learned from the move since the last step. `observed` holds
+        samples by name: of a parameter, or of a function where the last step's state and control
+        read it. `applied` is the control that acted since then, if it was not the one returned.
+
+        Raises ModelError, and changes nothing, if an argument is wrong or not finite. It also does
+        if no plan has a finite cost from here; the next step then starts afresh.
         """
         try:
-            time, state = float(t), np.asarray(x, dtype=float).reshape(self._size)
+            time, state = float(t), np.array(x, dtype=float).reshape(self._size)
         except (TypeError, ValueError):
             raise ModelError(f"a step takes a time, and a state of {self._size} numbers") from None
         if not (time >= 0 and math.isfinite(time + sum(state.tolist()))):
             raise ModelError("the time and the state must be finite, and the time not negative")
-        end = self._horizon if time < self._horizon * (1 - 1e-9) else time + self._lookahead
+        if self.model.uncertainty is None and not observed:
+            return self._control(time, state)
+        known = self._memory.learned(self._estimator, time, state, observed, applied)
+        self._memory, self._estimates = Memory(known, None), self._estimator.estimates(known)
+        control = self._control(time, state)
+        self._memory = Memory(known, Moment(time, state, control.copy()))
+        return control
+
+    def _control(self, time: float, state: Array) -> Array:
+        end = self._horizon if time < self._horizon * (1 - 1e-9) else time + self._window
         try:
-            return self._planner.control(time, end, state[self._kept])
+            return self._planner.control(time, end, state, self._estimates)
         except NoPlan as reason:
             raise ModelError(f"there is no plan from t = {time:g}: {reason}") from None
 
+    @property
+    def estimates(self) -> dict[str, ParameterEstimate | FunctionEstimate]:
+        """By name. A parameter's has `mean` and `std`; a function's has them as methods."""
+        from dslc.solvers.online.estimates import described
 
-def _planned_problem(model: Model, lookahead: float) -> tuple[Problem, Any]:
-    """With the window as its horizon; reduced, unless that has fixed the horizon in its terms."""
-    reduction = prepare(model)
-    problem = reduction.problem
-    if reduction.dropped and (float(model.discount) or varies_in_time(reduction.written)):
-        problem = reduction.written
-    kept = slice(None) if problem.x.size == reduction.written.x.size else reduction.kept
-    if lookahead == problem.end:
-        return problem, kept
-    return problem.remember(
-        ("window", lookahead), lambda: replace(problem, horizon=nodes.number(lookahead))
-    ), kept
+        return described(self._estimator, self._memory.known)
+
+    @property
+    def refused_updates(self) -> int:
+        """How many steps kept the policy from before, since the updated one was not sound."""
+        return self._planner.refusals
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """The model, the options, all that has been learned, and the last step."""
+        from dslc.solvers.online import saving
+
+        saving.save(saving.Saved(self.model, self._arguments, self._memory), path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], device: str = "cpu") -> Agent:
+        """Goes on where `save` left off. The plan or the network is worked out again."""
+        from dslc.solvers.online import saving
+
+        saved = saving.load(path)
+        return _resumed(saved.model, {**saved.arguments, "device": device}, saved.memory)
 
 
-def _planner(
-    solver: str, problem: Problem, options: dict[str, Any], marks: Array, seed: int, device: str
-) -> Replanner:
-    if solver == "mppi":
-        from dslc.solvers.mppi.planner import Planner
-
-        return Planner(problem, options, marks, seed, device)
-    from dslc.solvers.ilqg.receding import RecedingPlanner
-
-    return RecedingPlanner(problem, options, marks)
+def _resumed(model: Model, arguments: Mapping[str, Any], memory: Memory) -> Agent:
+    agent = Agent(model, **arguments)
+    agent._memory, agent._estimates = memory, agent._estimator.estimates(memory.known)
+    for _ in range(SETTLING_TICKS if arguments["solver"] == "dare" else 0):
+        if memory.last:
+            agent._control(memory.last.time, memory.last.state)
+    return agent

@@ -8,36 +8,24 @@ an array that the header refers to by name. So a file opens without the solver t
 from __future__ import annotations
 
 import contextlib
-import io
-import json
 import math
 import os
 import secrets
 import shutil
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
-import numpy as np
-
 from dslc.compiler.problem import Problem, normalise
-from dslc.dsl.build import build_model
 from dslc.dsl.errors import ModelError
-from dslc.dsl.text import make_source
+from dslc.dsl.model import Model
+from dslc.solvers.archive import Keep, packed, read_archive, unpacked
 from dslc.solvers.interface import Check, Result, Status
 from dslc.solvers.saved_policy import policy_record, read_policy, real_array, require
 from dslc.solvers.solution import Solution, read_points
 
 FORMAT = 1
-MOST_INFLATION = 100  # dslc compresses nothing, so this only bounds a file that was packed again
 _NUMERIC_DETAILS = ("accurate_until", "horizon")
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError, tokenize.TokenError),
-    *(LookupError, TypeError, ValueError, AttributeError, RuntimeError, OverflowError, MemoryError),
-)
 
 
 @contextlib.contextmanager
@@ -71,63 +59,33 @@ def save(solution: Solution, path: str | os.PathLike[str]) -> None:
 
 
 def to_bytes(solution: Solution) -> bytes:
-    arrays: dict[str, Any] = {}
+    result, problem = solution.result, solution.problem
 
-    def kept(array: Any) -> str | None:
-        if array is not None:
-            arrays[f"array{len(arrays)}"] = array
-        return None if array is None else f"array{len(arrays) - 1}"
+    def record(kept: Keep) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "start": [problem.start_time, kept(problem.start)],
+            "summary": solution.to_dict(),
+            "control": kept(result.control),
+            "region": kept(result.region),
+            "policy": result.policy and policy_record(result.policy(), problem, kept),
+        }
 
-    model, result = solution.model, solution.result
-    header = {
-        "format": FORMAT,
-        "name": Path(model.source.name).name,
-        "text": model.source.text,
-        "settings": {name: kept(value) for name, value in model.settings.items()},
-        "tables": {name: kept(value) for name, value in model.tables.items()},
-        "start": [solution.problem.start_time, kept(solution.problem.start)],
-        "summary": solution.to_dict(),
-        "control": kept(result.control),
-        "region": kept(result.region),
-        "policy": result.policy and policy_record(result.policy(), solution.problem, kept),
-    }
-    file = io.BytesIO()
-    np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
-    return file.getvalue()
+    return packed(solution.model, record)
 
 
 def load(path: str | os.PathLike[str]) -> Solution:
-    try:
-        with Path(path).open("rb") as file:
-            is_archive = file.peek(2).startswith(b"PK")
-            return from_bytes(file.read() if is_archive else b"", str(path))
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+    return from_bytes(read_archive(path), str(path))
 
 
 def from_bytes(content: bytes, name: str = "this") -> Solution:
-    try:
-        with np.lib.npyio.NpzFile(io.BytesIO(content)) as file:
-            size = sum(entry.file_size for entry in file.zip.infolist())  # type: ignore[union-attr]
-            require(size <= MOST_INFLATION * len(content))
-            header = json.loads(file["header"].tobytes())
-            if header["format"] <= FORMAT:
-                arrays = dict(file)
-                require(all(array.dtype.kind in "biuf" for array in arrays.values()))
-                return _solution(header, arrays)
-    except _DAMAGE:
-        hint = "`dslc solve MODEL --out FILE.npz` writes one"
-        raise ModelError(f"{name} is not a saved solution, or is damaged", hint=hint) from None
-    raise ModelError(f"{name} was saved by a newer dslc", hint="upgrade dslc to open it")
+    hint = "`dslc solve MODEL --out FILE.npz` writes one"
+    damaged = ModelError(f"{name} is not a saved solution, or is damaged", hint=hint)
+    return unpacked(content, name, ("format", FORMAT), _solution, damaged)
 
 
-def _solution(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Solution:
-    settings, tables = (
-        {n: arrays[key] for n, key in header[k].items()} for k in ("settings", "tables")
-    )
-    require(all(table.ndim <= 2 for table in tables.values()))
-    source = make_source(_text(header["name"]), header["text"])
-    problem = normalise(build_model(source, tables.__getitem__, settings))
+def _solution(model: Model, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Solution:
+    problem = normalise(model)
     time, state = header["start"]
     times, states, _ = read_points(problem, time, real_array(arrays[state], (problem.x.size,)))
     problem, summary = problem.starting(times.item(), states[0]), header["summary"]

@@ -80,6 +80,15 @@ class Estimator:
         means = self.means(known)[0, :, None]
         return {s: means[rows] for s, rows in parts(self.beliefs.means)} | self._functions(known)
 
+    def readings(self, known: Knowledge, time: float, state: Array, control: Array) -> Array:
+        """For these first runs: the parameters' means, then each function's at its first point."""
+        means = self.means(known)[: len(state)]
+        if not known.processes:
+            return means
+        read = iter(self._sites(1, state, control, time))
+        found = zip(known.processes, read, read, strict=True)
+        return np.append(means, [prior[0, 0] + f.at(z[0, :1])[0] for f, z, prior in found])[None]
+
     def _functions(self, known: Knowledge) -> dict[nodes.Node, Array]:
         pairs = zip(self.beliefs.posteriors.values(), known.processes, strict=True)
         return {

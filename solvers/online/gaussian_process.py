@@ -17,7 +17,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from dslc.compiler.beliefs import Posterior, correlation
+from dslc.compiler.beliefs import Posterior, correlation, moments
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.evaluate import evaluate
@@ -67,6 +67,13 @@ class GaussianProcess:
         weights = whitening.T @ (whitening[:, :count] @ self.excess)
         spread = np.full((1, 1), self.spread)
         return Posterior(centres, 1 / self.lengths[:, None], weights[:, None], spread, whitening)
+
+    def at(self, points: Array) -> tuple[Array, Array]:
+        """What the samples add to the prior's mean at each row of points, and the variance."""
+        point = nodes.symbol("point", len(self.lengths))
+        frozen = Posterior(*(nodes.param("posterior", part) for part in self.posterior))
+        found = evaluate(moments(self.unknown.kernel, frozen, point.T), {point: points[..., None]})
+        return found[0][:, 0, 0], np.maximum(found[1][:, 0, 0], 0)
 
     def _modes(self, lengths: Array) -> tuple[Array, Array]:
         """Eigenvalues and eigenvectors of the samples' correlation, for each row of lengths."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,12 @@ from dslc.dsl.errors import ModelError
 from dslc.dsl.nodes import TIME
 from dslc.solvers import choice
 from dslc.solvers.cost_scale import cost_scale
+from dslc.solvers.dare import SOLVER
 from dslc.solvers.interface import Option, Request
-from dslc.solvers.policy import Feedback, Policy
 
 OPTIONS = {
+    **{name: option for name, option in SOLVER.options.items() if name != "callback"},
+    "rate": Option(float, "of Adam after the offline training, for the published recipes"),
     "updates": Option(int, "training steps after each observation; by default, as needed", 10_000),
 }
 ORIGIN = nodes.symbol("origin")  # the real time at which a sliding window starts
@@ -53,7 +54,6 @@ class Regulator:
         options: Mapping[str, Any],
         seed: int,
         device: str,
-        warm: Policy | None = None,
     ) -> None:
         from dslc.solvers.online.tracking import Tracker
 
@@ -61,15 +61,12 @@ class Regulator:
         estimates = {**estimates, ORIGIN: np.zeros((1, 1))}
         offline = self.reduction.problem.rewritten(as_params(estimates))
         check_structure(offline)
-        choice.required(
-            "dare", problem.rewritten(as_params(estimates)) if problem.is_endless else offline
-        )
+        choice.required("dare", offline)
         least = 1e-3 * cost_scale(offline)
         request = Request(
             lambda value: max(TOLERANCE * abs(value), least),
             {"budget": OFFLINE_SECONDS, **options},
             seed,
-            warm=warm and self._reduced(warm),
             device=device,
         )
         self.tracker = Tracker(self.reduction.problem, estimates, request, options.get("updates"))
@@ -81,13 +78,6 @@ class Regulator:
         estimates = {**estimates, ORIGIN: np.full((1, 1), origin)}
         return self.tracker.control(max(time - origin, 0), state[self.reduction.kept], estimates)
 
-    def policy(self) -> Policy:
-        """The controls in force, in the window's own time and the states as written."""
-        x, own = self.reduction.written.x, self.reduction.problem
-        controls = {mode: Feedback(f.control) for mode, f in self.tracker.policy().modes.items()}
-        return Policy(controls).seen_through(own.x, x[self.reduction.kept], x)
-
-    def _reduced(self, policy: Policy) -> Policy:
-        from dslc.solvers.prepared import reduced_policy
-
-        return reduced_policy(replace(self.reduction), policy)
+    @property
+    def refusals(self) -> int:
+        return self.tracker.refusals

@@ -87,8 +87,12 @@ class Tracker:
         self.acting, self.territory = self._first, None
         self.random = self.acting.network.recipe.random = np.random.default_rng(seed)
         self.steps, self.refusals, self._patience, self._waited = 0, 0, PATIENCE, 0
+        self._time = 0.0
 
     def control(self, time: float, state: Array, estimates: Estimates) -> Array:
+        if time < self._time:  # the network has forgotten those times
+            self.acting, self.territory = self._first, None
+        self._time = time
         with np.errstate(all="ignore"), one_thread():
             self._update(time, state, estimates)
             control = self.controls(np.array([time]), state[None])[0]
@@ -121,6 +125,8 @@ class Tracker:
         training.train()
         recipe = training.recipe
         assert isinstance(recipe, Fast | Published)
+        if isinstance(recipe, Published):
+            recipe.rate = request.options.get("rate")
         if training.problem is not training.whole:
             problem = throttled(problem) or problem
         if (uncertainty := problem.model.uncertainty) and uncertainty.functions:

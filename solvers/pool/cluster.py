@@ -8,7 +8,7 @@ from importlib import metadata
 from itertools import islice
 from typing import Any
 
-from dslc.dsl.errors import ModelError
+from dslc.dsl.errors import ModelError, require_extra
 from dslc.solvers.pool.tasks import Task, WorkerLost, carry_out, order_for, outcome_of
 
 CONNECTING_SECONDS, JOINING_SECONDS = 5, 30
@@ -78,10 +78,9 @@ class Cluster:
 
 
 def _connected(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ModelError("a cluster needs Dask", hint='pip install "dslc[cluster]"') from None
+    require_extra("distributed", "cluster", "a cluster")
+    from distributed import Client
+
     if not isinstance(address, str) or not address.strip():  # Dask would start a cluster of its own
         raise ModelError("a cluster is a scheduler's address, such as tcp://127.0.0.1:8786")
     try:

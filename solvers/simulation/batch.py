@@ -98,7 +98,7 @@ def _generator(role: Role) -> Kernel:
     return Program([draw], [draw]).kernel([role])
 
 
-def _filler(role: Role, target: Array) -> Call:
+def filler(role: Role, target: Array) -> Call:
     """Fills an array (..., paths), with a step of the generator for each row."""
     rows = target.reshape(-1, target.shape[-1], 1)
     return _generator(role).bind(rows.shape[:2], [np.empty(0), np.empty(0)], [rows])
@@ -123,7 +123,7 @@ class Batch:
         self._endings = [self._ending(level) for level in levels]
         self._first_draws = np.full((4, width), 0.5)
         random = not engine.scheme.runge_kutta and (step.chances or step.exits)
-        self._starter = _filler("uniform", self._first_draws) if random else None
+        self._starter = filler("uniform", self._first_draws) if random else None
 
     def field(self, name: str) -> Array:
         return self.state[:, self.engine.rows[name]]
@@ -153,9 +153,9 @@ class Batch:
             if count not in self._calls:
                 self._calls[count] = self._bound(count)
             fillers, advances = self._calls[count]
-            for filler, draws in fillers:
-                filler.seek(course.seed, first_path, (done * draws << (course.levels - 1)) % 2**32)
-                filler()
+            for fill, draws in fillers:
+                fill.seek(course.seed, first_path, (done * draws << (course.levels - 1)) % 2**32)
+                fill()
             for level in reversed(range(course.levels - 1)):
                 finer = self.normals[level + 1]
                 np.add(finer[::2], finer[1::2], out=self.normals[level])
@@ -203,7 +203,7 @@ class Batch:
         finest = count << (self.course.levels - 1)
         sources: dict[Role, Array] = {"normal": self.normals[-1], "uniform": self.uniforms}
         wanted = {} if self.engine.scheme.runge_kutta else sources
-        fillers = [(_filler(r, a[:finest]), a.shape[1]) for r, a in wanted.items() if a.size]
+        fillers = [(filler(r, a[:finest]), a.shape[1]) for r, a in wanted.items() if a.size]
         advances = []
         for level, rounds in enumerate(self.course.rounds):
             moves = np.append(np.zeros(rounds - 1), 1.0)

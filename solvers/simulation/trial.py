@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from dslc.compiler.problem import Problem
+from dslc.compiler.widening import state_of, with_states
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import Span
 from dslc.dsl.evaluate import evaluate, parts
-from dslc.dsl.model import State
 from dslc.dsl.nodes import TIME, Node, as_matrix
 from dslc.solvers.policy import Policy
 
@@ -59,28 +59,13 @@ def staged(problem: Problem, policy: Policy) -> Problem:
         return problem
     point = {TIME: as_matrix(problem.start_time), problem.x: as_matrix(problem.start)}
     (first,) = evaluate([policy.modes[problem.mode].control], point)
-    wider = problem.remember("with held controls", lambda: _with_memory(problem))
+    held = [state_of(nodes.symbol("held", problem.u.size), problem)]
+    wider = problem.remember("with held controls", lambda: with_states(problem, held))
     return wider.starting(problem.start_time, np.append(problem.start, first))
 
 
 def holds_controls(problem: Problem, policy: Policy) -> bool:
     return bool(terms_of(policy).hold and problem.controls)
-
-
-def _with_memory(problem: Problem) -> Problem:
-    size = problem.u.size
-    held = State("held", nodes.symbol("held", size), np.zeros(size), problem.controls[0].span, True)
-
-    def padded(node: Node) -> Node:
-        return nodes.stack([node, nodes.zeros(size, node.shape[1])], node.shape[1])
-
-    return replace(
-        problem,
-        states=(*problem.states, held),
-        drift=padded(problem.drift),
-        diffusion=padded(problem.diffusion),
-        jumps=tuple(replace(jump, shift=padded(jump.shift)) for jump in problem.jumps),
-    )
 
 
 def admissible(problem: Problem, wanted: Node) -> Node:

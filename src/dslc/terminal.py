@@ -78,6 +78,8 @@ def show_columns(titles: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
     """Plainly, since there may be a million rows."""
 
     def cell(entry: Any) -> str:
+        if isinstance(entry, str):
+            return entry
         return ("yes" if entry else "no") if isinstance(entry, bool) else f"{entry:.7g}"
 
     lines = [list(titles), *(list(map(cell, row)) for row in rows)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import re
 import warnings
@@ -14,7 +13,7 @@ from typing import Any
 from dslc import api, outputs
 from dslc.arguments import FilePath, given_accuracy
 from dslc.dsl.display import facts_html
-from dslc.dsl.errors import ModelError
+from dslc.dsl.errors import ModelError, require_extra
 from dslc.exports.controller import Controller, controller
 from dslc.exports.description import interface
 from dslc.exports.vectors import Vectors, vectors
@@ -76,9 +75,8 @@ def _target(to: str | None, out: FilePath | None) -> str:
         raise ModelError(f"a policy is exported to c or onnx, not to `{to}`")
     if implied not in (None, target):
         raise ModelError(f"{out} is no name for a file of {target.upper()}")
-    if target == "onnx" and importlib.util.find_spec("onnx") is None:
-        hint = "install it with `pip install onnx`, or install dslc with its extra `onnx`"
-        raise ModelError("writing ONNX needs the package onnx", hint=hint)
+    if target == "onnx":
+        require_extra("onnx", "onnx", "writing ONNX")
     return target
 
 
