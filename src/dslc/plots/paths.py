@@ -22,7 +22,8 @@ from dslc.plots.figures import COLOURS, LIMIT_COLOUR, STOP_COLOURS, Panel
 from dslc.solvers import simulation
 from dslc.solvers.policy import Policy
 
-PATHS, PATHS_DRAWN, MOST_TIMES, MOST_STATE_PATHS = 400, 3, 400, 4000
+FEWEST_PATHS, MOST_PATHS, PATHS_DRAWN, MOST_TIMES = 64, 384, 3, 400
+WORK = 100_000  # paths times the entries that the policy computes
 FADED = 3.0  # discount times the time after which paths of an endless model are not shown
 
 
@@ -51,7 +52,7 @@ class Sample:
 
 
 def sample(problem: Problem, policy: Policy, seed: int, forced: Any = ()) -> Sample:
-    count = int(np.clip(MOST_STATE_PATHS // problem.x.size, 64, PATHS)) if is_random(problem) else 1
+    count = _count(problem, policy)
     paths = simulation.sample_paths(problem, policy, count, seed, forced)
     last = paths.stop_times.max()
     if problem.is_endless and float(problem.discount) > 0:
@@ -65,6 +66,14 @@ def sample(problem: Problem, policy: Policy, seed: int, forced: Any = ()) -> Sam
         for series in (paths.states[:, steps], paths.controls[:, steps])
     )
     return Sample(problem, paths.times[steps], states, controls, paths.stop_times)
+
+
+def _count(problem: Problem, policy: Policy) -> int:
+    if not is_random(problem):
+        return 1
+    controls = [feedback.control for feedback in policy.modes.values()]
+    work = sum(node.size for node in nodes.walk(controls, lambda n: not n.symbols) if node.symbols)
+    return int(np.clip(WORK // (work + 20 * problem.x.size), FEWEST_PATHS, MOST_PATHS))
 
 
 def quantiles(series: Array, levels: Sequence[float]) -> Array:
