@@ -2,7 +2,8 @@
 
     closed_form   where H is quadratic in the continuous controls
     search_step   otherwise: one safeguarded Newton step, and one from a fresh start
-    minimise      either of them, for every combination of the finite controls
+    by_bisection  for many controls that do not interact
+    minimise      one of them, for every combination of the finite controls
 
 A missing bound is replaced by FAR, so a control that comes out as FAR says that H has no minimum.
 """
@@ -20,13 +21,15 @@ from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient, jacobian
-from dslc.dsl.degree import ZERO, degrees, depends
+from dslc.dsl.degree import ZERO, degree, degrees, depends
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import Node, apply, where
 
 FAR = 1e100
 MOST_CREASES = 8
-SEARCH_STEPS = 32
+SEARCH_STEPS, HALVINGS = 32, 18
+MOST_SEARCHED = 8  # controls, beyond which the search takes too long to write down
+SMALLEST_CONTROL = 1e-12  # bisection resolves every power of ten above this
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,14 @@ def trial(objective: Node, controls: ControlSet, control: Node) -> Trial:
 
 def minimise(objective: Node, controls: ControlSet, steps: int = SEARCH_STEPS) -> Node:
     """The best control as one expression. A kernel may prefer to loop over `search_step`."""
-    exact = closed_form(objective, controls)
+    exact, u = closed_form(objective, controls), controls.u
+    if exact is None:
+        slope = gradient(objective, u)
+        if degree(slope, u) <= 1:  # each trial then costs little, however dear the coefficients
+            slope, curvature = substitute([slope, jacobian(slope, u)], {u: 0})
+            objective = nodes.dot(u, slope + curvature @ u / 2)
+        elif len(controls.continuous) == u.size > MOST_SEARCHED and is_separable(slope, u):
+            return by_bisection(slope, gradient(apply("sum", slope), u), controls)
     found = []
     for setting in controls.combinations():
         control, radius = controls.confine(nodes.number(setting)), nodes.number(setting * 0 + 1)
@@ -127,6 +137,41 @@ def _parabola(slope: Node, curvature: Node, lower: Node, upper: Node) -> Node:
     falls = apply("or", apply("lt", tilt, 0), apply("lt", curvature, 0))
     end = where(apply("lt", 0, tilt), lower, where(falls, upper, 0))
     return nodes.clip(where(apply("lt", 0, curvature), -slope / curvature, end), lower, upper)
+
+
+def is_separable(slope: Node, u: Node) -> bool:
+    if u.size == 1:
+        return True
+    (curvature,) = degrees([jacobian(slope, u)], {})
+    return not (curvature > ZERO)[~np.eye(u.size, dtype=bool)].any()
+
+
+def by_bisection(slope: Node, bend: Node, controls: ControlSet) -> Node:
+    """Where each entry of the slope turns positive: halving on a log scale, then Newton's step."""
+
+    def control_at(place: Node) -> Node:
+        return SMALLEST_CONTROL * apply("sinh", place)
+
+    low, high = _place(controls.lower), _place(controls.upper)
+    place, stride = (low + high) / 2, (high - low) / 2
+    for _ in range(HALVINGS):
+        stride = stride / 2
+        (here,) = substitute([slope], {controls.u: control_at(place)})
+        place = place + where(apply("lt", here, 0), stride, -stride)
+    control = control_at(place)
+    (step,) = substitute([-slope / bend], {controls.u: control})
+    step = where(apply("lt", apply("abs", step), np.inf), step, 0)
+    bracket = control_at(place - stride), control_at(place + stride)
+    control = nodes.clip(control + step, *bracket)
+    slopes = [
+        substitute([slope], {controls.u: at})[0] for at in (nodes.number(0.5), nodes.number(1))
+    ]
+    return controls.confine(where(apply("or", *slopes), control, 0))  # 0 where it has no effect
+
+
+def _place(control: Node) -> Node:
+    size = apply("abs", control) / SMALLEST_CONTROL
+    return apply("sign", control) * apply("log", size + apply("sqrt", size**2 + 1))
 
 
 def probes(count: int, size: int) -> Array:

@@ -3,7 +3,7 @@
 equation, controls         the one residual, and the control that minimises it
 domain, paths              where closed-loop paths go, which is where the network is trained
 fast                       the default recipe: its steps, and when its networks widen
-chart, smoothing, network  what its value is made of
+chart, smoothing, wealth   what its value is made of, beside the `network`
 linearisation, marquardt   its rows of least squares, and their solution
 published                  the paper's recipe and its two baselines
 training                   the one loop

@@ -1,15 +1,16 @@
 """What the network of the `fast` recipe is shown, and what is done with its output.
 
-    V = base(t, x) + envelope(t) N(z),      z = (warped time, scaled states, the model's own costs)
+    V = base(t, x) + envelope N(z),      z = (warped time, scaled states, the model's own costs)
 
 `base` is the blurred terminal cost, and the envelope is then zero at the horizon. It grows as the
-logarithm of the time left, over a time `pace` in which the value first changes appreciably.
+logarithm of the time left, over a time `pace` in which the value first changes appreciably. Under
+power utility it also holds `size`, which grows as the value does.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from dslc.solvers.dare.domain import Domain
 from dslc.solvers.dare.equation import length
 from dslc.solvers.dare.network import ALL_STATES
 from dslc.solvers.dare.smoothing import blurred, is_smooth
+from dslc.solvers.dare.wealth import wealth_in
 
 MOST_SIDES = 3
 FAINTNESS = 30  # of many states beside the costs, lest their weights fit the points and not V
@@ -49,6 +51,7 @@ class Chart:
     blocks: tuple[Block, ...]
     extras: tuple[Node, ...]
     meets_horizon: bool  # whether V is right at the horizon whatever the weights
+    size: Node = field(default_factory=lambda: nodes.number(1))
 
     @property
     def inputs(self) -> Node:
@@ -81,7 +84,26 @@ def chart_for(
     problem: Problem, final: Node, domain: Domain, states: Array, scale: Node, pace: Node
 ) -> Chart:
     """`states` are typical ones. The symbol `scale` stands for the usual size of the residual."""
+    chart = _plain_chart(problem, final, domain, states, scale, pace)
+    if not chart.meets_horizon or (wealth := wealth_in(problem)) is None:
+        return chart
+    base = wealth.plain_value(problem)
+    if not wealth.power:
+        return replace(chart, base=base, extras=())
+    size = base / nodes.param("worth", evaluate([base], _start(problem))[0])
+    # The multiple is the same at any wealth, so the network is not shown that.
+    spread = np.where(np.arange(problem.x.size) == wealth.index, np.inf, domain.spread)
+    blocks = _blocks(problem, replace(domain, spread=spread), 1)
+    return Chart(problem.x, base, chart.envelope * size, chart.clock, blocks, (), True, size)
 
+
+def _start(problem: Problem) -> dict[Node, Array]:
+    return {TIME: np.full((1, 1), problem.start_time), problem.x: problem.start[:, None]}
+
+
+def _plain_chart(
+    problem: Problem, final: Node, domain: Domain, states: Array, scale: Node, pace: Node
+) -> Chart:
     wraps = any(depends(final, s.symbol) for s in problem.states if s.kind == "periodic")
     prior = None if problem.is_endless or wraps else blurred(problem, final, states)
     costs = [prior.value] if prior else []

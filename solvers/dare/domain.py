@@ -5,6 +5,7 @@ A state with a floor, such as a price, is measured by the logarithm of its heigh
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,11 +50,11 @@ class Domain:
         spread = np.maximum(spread, np.abs(own[0] - everywhere.mean(0)) / 2)
         return replace(self, centre=everywhere.mean(0), spread=spread, travel=travel)
 
-    def resembles(self, other: Domain) -> bool:
+    def resembles(self, other: Domain, unseen: Sequence[int] = ()) -> bool:
         """Whether a network that was scaled for the other domain suits this one."""
         ratio = self.spread / other.spread
         is_near = np.abs(self.centre - other.centre) < 2 * other.spread
-        return bool(((ratio < 2.5) & (ratio > 0.2) & is_near).all())
+        return bool(np.delete((ratio < 2.5) & (ratio > 0.2) & is_near, list(unseen)).all())
 
 
 def unexplored(problem: Problem) -> Domain:

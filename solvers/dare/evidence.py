@@ -20,6 +20,7 @@ from dslc.dsl.arrays import Array
 from dslc.solvers.dare.domain import times_at
 from dslc.solvers.dare.equation import Equation, Equations, at_start
 from dslc.solvers.dare.paths import ENDED, OFFSETS, Cloud, Points
+from dslc.solvers.dare.wealth import wealth_in
 from dslc.solvers.interface import CONFIDENCE
 
 ASTRAY_SHARE = 0.01  # of the policy's paths, beyond which the domain does not hold them
@@ -56,6 +57,10 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
     signed, size, gap = _by_mode(ordered, points, _gaps, 3)
     (lost,) = _by_mode(ordered, points, lambda e, p: _improvement(e, p, random), 1)
 
+    if wealth := wealth_in(problem):
+        # The residual scales with the value, so what a scout has squandered says nothing new.
+        growth = (points.x[:, wealth.index] / problem.start[wealth.index]) ** wealth.power
+        worth = worth / np.where(points.path < cloud.own, 1, np.maximum(growth, 1))
     touch = _touches(ordered, cloud, points, gap.reshape(count, visits))
     signed, size, lost = ((a * worth).reshape(count, visits).mean(1) for a in (signed, size, lost))
     missed = _missed_at_ends(ordered, cloud)

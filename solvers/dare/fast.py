@@ -204,9 +204,9 @@ class Fast:
                 self._guided[mode] = self._linearised(guided)
                 continue
             outputs = [
-                feedback.value - self.values[mode],
+                (feedback.value - self.values[mode]) / learner.chart.size,
                 learner.chart.inputs,
-                learner.chart.envelope,
+                learner.chart.envelope / learner.chart.size,
             ]
             misfit = Function(self.weights, [own.x], outputs)
             for _ in range(FITTING_STEPS):

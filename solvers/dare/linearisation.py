@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dslc.dsl import nodes
-from dslc.dsl.calculus import gradient
+from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply, where
 from dslc.solvers.dare.chart import Chart
@@ -53,14 +53,20 @@ class Linearisation:
     def __init__(self, equation: Equation, chart: Chart, network: Network) -> None:
         self.network, self.pull = network, equation.pull
         problem, envelope = equation.problem, chart.envelope
-        drift, noise = chart.moved(equation.drift, problem.diffusion)
+        # By Itô's product rule, an envelope that holds the state adds a drift and a rate.
+        lean, spread = gradient(chart.size, problem.x), problem.diffusion
+        pull = spread @ (spread.T @ lean) / chart.size
+        growth = nodes.dot(lean, equation.drift)
+        growth += apply("sum", (jacobian(lean, problem.x) @ spread) * spread) / 2
+        drift, noise = chart.moved(equation.drift + pull, spread)
         moving = [
             c for c in equation.chances if c.mode != problem.mode or not nodes.vanishes(c.shift)
         ]
         decay = problem.discount + nodes.total(chance.rate for chance in moving)
-        own = gradient(envelope, TIME) - decay * envelope
+        own = gradient(envelope, TIME) - (decay - growth / chart.size) * envelope
         is_free = apply("eq", equation.residual, equation.flow)
-        outputs = [equation.residual, is_free, own, envelope, equation.value]
+        sized = [node / chart.size for node in (equation.residual, own, envelope, equation.value)]
+        outputs = [sized[0], is_free, *sized[1:]]
         outputs += [apply("sum", noise**2), chart.inputs, drift, noise.T, *_jumps(equation, chart)]
         self._function = equation.closed_loop(outputs, wide=True)
         self._kernels: list[Kernels | None] = [] if equation.weights.native else [None]
@@ -113,8 +119,8 @@ def _jumps(equation: Equation, chart: Chart) -> list[Node]:
     for jump in equation.chances:
         if not nodes.vanishes(jump.shift):
             after = {problem.x: problem.x + jump.shift}
-            z, is_out = substitute([chart.inputs, exited(problem)], after)
-            rates.append(jump.rate * (1 - is_out))
+            z, is_out, size = substitute([chart.inputs, exited(problem), chart.size], after)
+            rates.append(jump.rate * (1 - is_out) * size / chart.size)
             landings.append(where(is_out, 0, z).T)
     return [nodes.stack(rates), nodes.stack(landings)] if rates else []
 

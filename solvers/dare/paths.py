@@ -22,6 +22,7 @@ from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.dare.domain import Domain, last_time, times_at
 from dslc.solvers.dare.equation import Equation, Equations, at_start, exited, length
+from dslc.solvers.dare.wealth import wealth_in
 
 Flags = NDArray[np.bool_]
 
@@ -260,6 +261,11 @@ class _Walk:
             if not (rows := np.flatnonzero(self.mode == i)).size:
                 continue
             offset = self.offset[rows][:, equation.problem.working]
+            if wealth := wealth_in(self.problem):  # an amount is pushed by a share of wealth
+                k = wealth.index
+                offset = (
+                    offset * (self.x[rows, k, None] / self.problem.start[k]) ** wealth.amounts.T
+                )
             pull, noise, *chances = equation.motion.at(
                 np.full(len(rows), self.t), self.x[rows], offset
             )

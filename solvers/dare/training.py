@@ -36,6 +36,7 @@ from dslc.solvers.dare.outcome import (
 from dslc.solvers.dare.paths import Cloud, follow
 from dslc.solvers.dare.published import Published, require_applicable
 from dslc.solvers.dare.throttle import throttled
+from dslc.solvers.dare.wealth import wealth_in
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Feedback, Policy
 
@@ -220,7 +221,9 @@ class Training:
         """Changes the network if it holds training back. False if nothing more can be done."""
         if latest.evidence.is_beaten:
             recipe.search_thoroughly()
-        if not self.domain.resembles(recipe.domain) and self.rescalings < MOST_RESCALINGS:
+        wealth = wealth_in(self.problem)
+        unseen = [wealth.index] if wealth and wealth.power else []
+        if not self.domain.resembles(recipe.domain, unseen) and self.rescalings < MOST_RESCALINGS:
             self.rescalings, self.merits = self.rescalings + 1, []
             device, guide = self.request.device, latest.policy()
             self.recipe = Fast(self.problem, self.domain, self.cloud, guide, device, self.random)
