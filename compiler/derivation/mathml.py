@@ -11,6 +11,8 @@ from html import escape
 
 from dslc.compiler.derivation.typography import GREEK_LETTERS, plain_prose
 
+SHORT = 7  # symbols of a formula that is kept whole
+
 _TOKEN = re.compile(r"\\[a-zA-Z]+\*?|\\.|[0-9]+(?:\.[0-9]+)?|.", re.DOTALL)
 _BINARY = {
     **{"+": "+", "-": "−", "=": "=", "<": "<", ">": ">", r"\le": "≤", r"\ge": "≥", r"\ne": "≠"},
@@ -34,9 +36,9 @@ _INFIX = '<mo form="infix">'
 
 
 def mathml(latex: str, display: bool = False) -> str:
-    pieces = [""]
-    for atom in _Reader(latex).atoms():
-        if atom.startswith(_INFIX) or pieces[-1].endswith(",</mo>"):
+    pieces, atoms = [""], _Reader(latex).atoms()
+    for atom in atoms:
+        if len(atoms) > SHORT and (atom.startswith(_INFIX) or pieces[-1].endswith(",</mo>")):
             pieces.append("")
         pieces[-1] += atom
     start = '<math displaystyle="true">' if display else "<math>"

@@ -22,7 +22,7 @@ from dslc.solvers import boundary
 from dslc.solvers.policy import Feedback
 
 MAP_TICKS, MOST_FAILURES = 81, 2
-NEAR = 0.15  # of an axis: how far from its path a local solution is drawn
+NEAR = 0.1  # of an axis: how far from its path a local solution is drawn
 _RULE_NAMES = {"when": "exit", "optimally": "stop", "adversarially": "adversary stops"}
 
 
@@ -57,7 +57,7 @@ def _is_local(slices: Slices) -> bool:
 
 
 def _panels(slices: Slices, title: str, by_mode: Mapping[str, Node], maps: bool) -> Iterator[Panel]:
-    order = slices.ranked(by_mode[""], slices.times()[0])
+    order = slices.ranked(by_mode[""], slices.times())
     yield partial(_draw_curves, slices, title, by_mode, order)
     if maps and len(order) > 1 and not _is_local(slices) and not _regimes(slices, order):
         yield partial(_draw_map, slices, title, by_mode[""], sorted(order[:2]))
@@ -82,8 +82,9 @@ def _draw_curves(
         if _is_local(slices):
             ticks = at[axis] + NEAR * np.ptp(ticks) * np.linspace(-1, 1, 41)
         found = slices.values(node, time, at, {axis: ticks, **fixed})
-        marker = "." if slices.is_integer(axis) else ""
-        axes.plot(ticks, found, label=f" {label}", marker=marker, **style)
+        dots = slice(None) if slices.is_integer(axis) else [len(ticks) // 2] * _is_local(slices)
+        marker = {"marker": ".", "markevery": dots} if dots else {}
+        axes.plot(ticks, found, label=f" {label}", **marker, **style)
 
     for regime in regimes:
         for k in slices.ticks(regime):
@@ -100,7 +101,7 @@ def _draw_curves(
         axes.legend()
     where = "on the path" if slices.paths.is_single else "on a central path"
     others = f"The other states are {'at the start' if regimes or len(times) == 1 else where}. "
-    near = "This solution holds only near its path." * _is_local(slices)
+    near = "This solution holds only near its path, at the dots." * _is_local(slices)
     return others * (problem.x.size > 1 + len(regimes)) + near
 
 
@@ -110,25 +111,27 @@ def shade_stops(axes: Any, ticks: Array, stopped: Any) -> None:
         axes.fill_between(ticks, 0, 1, stopped, transform=axes.get_xaxis_transform(), **style)
 
 
+def _lattice(slices: Slices, pair: list[int], count: int) -> dict[int, Array]:
+    return dict(zip(pair, np.meshgrid(*(slices.ticks(axis, count) for axis in pair)), strict=True))
+
+
 def _draw_map(slices: Slices, title: str, node: Node, pair: list[int], axes: Any) -> str:
     problem = slices.problem
-    lattice = np.meshgrid(*(slices.ticks(axis, MAP_TICKS) for axis in pair))
-    found = slices.values(
-        node, problem.start_time, problem.start, dict(zip(pair, lattice, strict=True))
-    )
+    lattice = _lattice(slices, pair, MAP_TICKS)
+    found = slices.values(node, problem.start_time, problem.start, lattice)
     low, high = np.nanmin(found), np.nanmax(found)
     style: dict[str, Any] = {"cmap": "viridis"}
     if title != "value" and low < 0 < high:
         style = {"cmap": "RdBu_r", "vmin": min(low, -high), "vmax": max(high, -low)}
-    image = axes.pcolormesh(*lattice, found, shading="gouraud", rasterized=True, **style)
+    image = axes.pcolormesh(*lattice.values(), found, shading="gouraud", rasterized=True, **style)
     axes.figure.colorbar(image, ax=axes, pad=0.03)
     return _mark_plane(slices, f"{title} at t = {problem.start_time:.3g}", pair, axes)
 
 
 def _mark_plane(slices: Slices, title: str, pair: list[int], axes: Any) -> str:
     problem = slices.problem
-    axes.autoscale(False)
     axes.plot(*problem.start[pair], "o", color="white", markeredgecolor="black", markersize=5)
+    axes.set(xlim=slices.ticks(pair[0])[[0, -1]], ylim=slices.ticks(pair[1])[[0, -1]])
     axes.set(title=title, xlabel=problem.state_names[pair[0]], ylabel=problem.state_names[pair[1]])
     return "The dot is the start" + ", where the other states are held" * (problem.x.size > 2) + "."
 
@@ -140,11 +143,15 @@ def stop_panels(slices: Slices, maps: bool) -> Iterator[Panel]:
     dates = np.concatenate([[], *(s.dates for s in problem.stops if s.dates is not None)])
     dates = np.unique(dates[dates >= problem.start_time])
     when = dates[0] if len(dates) else slices.times()[:2].mean()
-    order = slices.ranked(boundary.stops(problem, feedback), when)
+    stops = boundary.stops(problem, feedback)
+    order = slices.ranked(stops, [when, slices.times()[-1]])
     yield partial(_draw_stops_in_time, slices, rules, order[0])
     others = [axis for axis in (*order, *slices.candidates) if axis != order[0]]
     if maps and others:
-        yield partial(_draw_stops_in_plane, slices, rules, sorted([order[0], others[0]]), when)
+        pair = sorted([order[0], others[0]])
+        lattice = _lattice(slices, pair, 21)
+        if (slices.values(stops, when, problem.start, lattice) > 0).any():
+            yield partial(_draw_stops_in_plane, slices, rules, pair, when)
 
 
 def _labelled(problem: Problem, rules: Mapping[Span, Node], axes: Any) -> dict[Span, str]:
@@ -161,34 +168,33 @@ def _labelled(problem: Problem, rules: Mapping[Span, Node], axes: Any) -> dict[S
 def _draw_stops_in_time(slices: Slices, rules: Mapping[Span, Node], axis: int, axes: Any) -> str:
     problem, paths, ticks = slices.problem, slices.paths, slices.ticks(axis)
     dates = {stop.span: stop.dates for stop in problem.stops}
-    first, last = paths.times[[0, -1]]
+    first, last, is_empty = paths.times[0], paths.times[slices.early][-1], True
     for span, colour in _labelled(problem, rules, axes).items():
         allowed = dates.get(span)
         times = (
             np.linspace(first, last - 1e-6 * (last - first), 121) if allowed is None else allowed
         )
-        times = times[times >= first]
+        times = times[(first <= times) & (times <= last * (1 + 1e-9))]
         acts = slices.values(rules[span], times, problem.start, {axis: ticks[:, None]})
+        is_empty &= not (acts > 0).any()
         if allowed is None:
             axes.contourf(times, ticks, acts, [0.5, 1.5], colors=colour, alpha=0.5)
         else:
             style = {"color": colour, "alpha": 0.6, "linewidth": min(5, 120 / (len(times) + 1))}
             heights = np.where(acts > 0, ticks[:, None], np.nan)
             axes.plot(times + 0 * ticks[:, None], heights, solid_capstyle="butt", **style)
-    some = paths.states[paths.varied(2 * PATHS_DRAWN), :, axis].T
-    axes.plot(paths.times, some, color=COLOURS[0], linewidth=0.6)
+    some = paths.states[paths.varied(2 * PATHS_DRAWN), slices.early, axis].T
+    axes.plot(paths.times[slices.early], some, color=COLOURS[0], linewidth=0.6)
     axes.set(title="stop region", xlabel="t", ylabel=problem.state_names[axis], ylim=ticks[[0, -1]])
     others = " The region is that with the other states at the start." * (problem.x.size > 1)
-    return "With sample paths." + others
+    return "With sample paths." + others + " It is empty in this range." * is_empty
 
 
 def _draw_stops_in_plane(
     slices: Slices, rules: Mapping[Span, Node], pair: list[int], when: float, axes: Any
 ) -> str:
-    lattice = np.meshgrid(*(slices.ticks(axis, 2 * MAP_TICKS) for axis in pair))
+    lattice = _lattice(slices, pair, 2 * MAP_TICKS)
     for span, colour in _labelled(slices.problem, rules, axes).items():
-        acts = slices.values(
-            rules[span], when, slices.problem.start, dict(zip(pair, lattice, strict=True))
-        )
-        axes.contourf(*lattice, acts, [0.5, 1.5], colors=colour, alpha=0.5)
+        acts = slices.values(rules[span], when, slices.problem.start, lattice)
+        axes.contourf(*lattice.values(), acts, [0.5, 1.5], colors=colour, alpha=0.5)
     return _mark_plane(slices, f"stop region at t = {when:.3g}", pair, axes)

@@ -31,6 +31,7 @@ _STYLE: dict[Any, Any] = {
     **{"legend.fontsize": 8.5, "legend.framealpha": 0.75, "legend.edgecolor": "none"},
     "text.usetex": False,
 }
+_METADATA = ("Creator", "Date", "Format", "Type")
 _drawing = threading.RLock()  # matplotlib's settings belong to the whole process
 
 
@@ -53,6 +54,13 @@ def _styled(**settings: Any) -> Iterator[None]:
         yield
 
 
+def _draw(panel: Panel, axes: Any) -> str | None:
+    caption, (low, high) = panel(axes), axes.get_ylim()
+    if high - low < 1e-6 * abs(low):  # a constant, whose rounding would fill the panel
+        axes.set_ylim(low - abs(low) / 10, high + abs(low) / 10)
+    return caption
+
+
 def save_figure(panels: Sequence[Panel], title: str, path: Path) -> None:
     columns = 2 if len(panels) in (2, 4) else min(len(panels), 3)
     rows = -(-len(panels) // columns)
@@ -60,7 +68,7 @@ def save_figure(panels: Sequence[Panel], title: str, path: Path) -> None:
         figure = Figure(figsize=(WIDTH * columns, HEIGHT * rows + 0.4), layout="constrained")
         figure.suptitle(title)
         for i, panel in enumerate(panels):
-            panel(figure.add_subplot(rows, columns, i + 1))
+            _draw(panel, figure.add_subplot(rows, columns, i + 1))
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
 
@@ -72,10 +80,7 @@ def picture(panel: Panel) -> Picture:
         figure = Figure(figsize=(WIDTH, HEIGHT))
         figure.subplots_adjust(left=0.15, right=0.96, bottom=0.15, top=0.93)
         axes = figure.add_subplot()
-        caption, title = panel(axes), axes.get_title("left")
+        caption, title = _draw(panel, axes), axes.get_title("left")
         axes.set_title("", y=1)  # a fixed place spares measuring every tick label
         figure.savefig(file, format="svg", dpi=110, metadata=dict.fromkeys(_METADATA))
         return Picture(file.getvalue(), title, caption or "")
-
-
-_METADATA = ("Creator", "Date", "Format", "Type")

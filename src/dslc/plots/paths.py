@@ -107,7 +107,9 @@ def _draw_variable(paths: Sample, variable: State | Control, series: Array, axes
     for i, colour in zip(range(size), COLOURS, strict=False):
         low, middle, high = quantiles(series[..., i], [0.05, 0.5, 0.95])
         if not paths.is_single:
-            axes.fill_between(times, low, high, color=colour, alpha=0.15, linewidth=0)
+            axes.fill_between(
+                times, low, high, color=colour, alpha=0.16 / min(size, 3), linewidth=0
+            )
             some = series[paths.varied(PATHS_DRAWN if size == 1 else 1), :, i].T
             axes.plot(times, some, color=colour, linewidth=0.5, alpha=0.6, **style)
         axes.plot(times, middle, color=colour, label=f" {variable.name}[{i + 1}]", **style)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,8 @@ class Slices:
         names = self.problem.state_names
         kept = [i for i, name in enumerate(names) if name not in solution.dropped]
         self.candidates = (kept or [0])[:MOST_CANDIDATES]
+        # Endless paths wander far, and late times count for little.
+        self.early = slice(len(paths.times) // 6 + 2 if self.problem.is_endless else None)
         self._extents = {axis: self._extent(axis) for axis in self.candidates}
 
     def is_integer(self, axis: int) -> bool:
@@ -62,12 +64,16 @@ class Slices:
         found = np.concatenate([evaluate([node], given)[0].ravel() for given in inputs])
         return np.where(np.abs(found) < 1e150, found, np.nan).reshape(times.shape)
 
-    def ranked(self, node: Node, time: float) -> list[int]:
+    def ranked(self, node: Node, times: Iterable[float]) -> list[int]:
         """The states that move a scalar, the most first; integer states after the others."""
-        at, spreads = self.anchor(time), {}
-        for axis in self.candidates:
-            found = self.values(node, time, at, {axis: self.ticks(axis, 21)})
-            spreads[axis] = np.ptp(found[np.isfinite(found)]) if np.isfinite(found).any() else 0
+        spreads = dict.fromkeys(self.candidates, 0.0)
+        for time in times:
+            at = self.anchor(time)
+            for axis in self.candidates:
+                found = self.values(node, time, at, {axis: self.ticks(axis, 21)})
+                spreads[axis] += (
+                    np.ptp(found[np.isfinite(found)]) if np.isfinite(found).any() else 0
+                )
         moving = [a for a in self.candidates if spreads[a] > 1e-9 * max(spreads.values())]
         return sorted(
             moving or self.candidates[:1], key=lambda a: (self.is_integer(a), -spreads[a])
@@ -78,9 +84,16 @@ class Slices:
         for low, high in (problem.state_limits[axis], problem.region[axis]):
             if np.isfinite([low, high]).all():
                 return low, high
-        visited = np.append(self.paths.states[..., axis], problem.start[axis])
-        region = self.solution.region[axis]
-        low, high = np.where(np.isfinite(region), region, quantiles(visited, [0.002, 0.998]))
-        is_bounded = np.isfinite(region).all() and low < high and not problem.stops
-        margin = 0 if is_bounded else MARGIN * (high - low or 5 * abs(low) or 10)
-        return max(low - margin, low / 2) if low > 0 else low - margin, high + margin
+        low, high = region = self.solution.region[axis]
+        if np.isfinite(region).all() and low < high:
+            return _widened(low, high) if problem.stops else (low, high)
+        visited = np.append(self.paths.states[:, self.early, axis], problem.start[axis])
+        ends = [*quantiles(visited, [0.002, 0.998]), problem.start[axis]]
+        first, last = _widened(min(ends), max(ends))
+        return max(first, low) if low < last else first, min(last, high) if high > first else last
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """What is positive stays so."""
+    margin = MARGIN * (high - low if high - low > 1e-9 * abs(low) else 5 * abs(low) or 10)
+    return max(low - margin, low / 2) if low > 0 else low - margin, high + margin

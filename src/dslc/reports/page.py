@@ -108,6 +108,8 @@ def _checks(checks: Sequence[Check]) -> str:
 
 def _figures(solution: Solution, seed: int) -> Iterator[tuple[str, str]]:
     """A report is worth most when something went wrong, so it goes on without its figures."""
+    if solution.result.policy is None:
+        return
     try:
         topics = solution_panels(solution, seed, full=True)
     except ModelError as error:
