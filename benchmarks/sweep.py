@@ -22,7 +22,7 @@ POINTS = 15
 SWEEPS = {
     "lqg": ("b", -5, 5),
     "unicycle": ("x", -2, -1),
-    "cartpole": ("PARAM", 0.9, 1.1),
+    "cartpole": ("m", 0.25, 0.35),
     "american_put": ("sigma", 0.15, 0.3),
 }
 LONG_SECONDS = 12  # of a sweep on one core, to show what all of them give

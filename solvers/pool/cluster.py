@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from importlib import metadata
@@ -28,26 +30,37 @@ class Cluster:
     def finished(
         self, work: Callable[[Task], Any], tasks: Iterable[Task]
     ) -> Iterator[tuple[int, Any]]:
-        from distributed import as_completed
-
         waiting = enumerate(tasks)
         running: dict[Any, int] = {}
-        arrivals = as_completed(loop=self._client.loop)
+        arrivals = queue.SimpleQueue[Any]()
         try:
             while True:
                 for index, task in islice(waiting, max(2 * self.size - len(running), 0)):
                     future = self._client.submit(carry_out, order_for(work, task), pure=False)
                     running[future] = index
-                    arrivals.add(future)
+                    future.add_done_callback(arrivals.put)
                 if not running:
                     return
-                future = next(arrivals)
+                future = self._next(arrivals)
                 yield running.pop(future), self._outcome(future)
-        except (CancelledError, OSError) as error:
-            raise ModelError(f"the scheduler at {self._address} was lost: {error}") from None
+        except (CancelledError, OSError):
+            raise ModelError(f"the scheduler at {self._address} no longer answers") from None
 
     def close(self) -> None:
-        self._client.close()
+        # Where the scheduler has gone, Dask logs a traceback for giving up on it.
+        (log := logging.getLogger("distributed.utils")).addFilter(_nothing)
+        try:
+            self._client.close()
+        finally:
+            log.removeFilter(_nothing)
+
+    def _next(self, arrivals: queue.SimpleQueue[Any]) -> Any:
+        """Dask itself would wait for ever once the last worker has gone."""
+        while True:
+            try:
+                return arrivals.get(timeout=CONNECTING_SECONDS)
+            except queue.Empty:
+                self.size = self._checked_threads()
 
     def _outcome(self, future: Any) -> Any:
         from distributed import KilledWorker
@@ -75,6 +88,10 @@ class Cluster:
             hint = f"start one with `dask worker {self._address} --nthreads 1`"
             raise ModelError(f"the cluster at {self._address} has no workers", hint=hint) from None
         return int(sum(self._client.nthreads().values())) or 1
+
+
+def _nothing(record: logging.LogRecord) -> bool:
+    return False
 
 
 def _connected(address: str) -> Any:

@@ -69,9 +69,13 @@ def _by_fixed_steps(
     engine = engine_for(problem, policy, Scheme(coupled=False, device=goal.device), forced)
     count = goal.paths or (DEFAULT_PATHS if is_random(problem) else 1)
     end, rate, survey = problem.end, 0.0, None
+
+    def surveyed() -> Finding:
+        return converge(problem, policy, forced, replace(goal, work=SURVEY_WORK, paths=512))
+
     if problem.is_endless or engine.step.chances or engine.step.has_strict_limits:
         # One step length cannot tell how long to run, how busy paths get, or what is overshoot.
-        survey = converge(problem, policy, forced, replace(goal, work=SURVEY_WORK, paths=512))
+        survey = surveyed()
         if survey.fault:
             return survey, survey
         end, rate = survey.course.mesh[-1], survey.course.rate
@@ -85,9 +89,10 @@ def _by_fixed_steps(
     found = run(Score(np.eye(1), thinning=THINNING if count > MANY_PATHS else 1))
     if not found.is_sound:
         fault = faults.undefined_cost(course, found.tally)
-        return found, replace(
-            found, fault=fault.message + "; more steps may cure it" * fault.unstable
-        )
+        is_the_steps = not (survey or surveyed()).fault
+        advice = f"; {steps:,} steps are too few, so give more steps or leave the option out"
+        advice = advice if is_the_steps else "; more steps may cure it" * fault.unstable
+        return found, replace(found, fault=fault.message + advice)
     if survey and (rare := faults.newly_broken(course, survey.tally, found.tally)):
         return found, replace(found, breached=rare)
     if not (caution := caution_at_start(problem)):

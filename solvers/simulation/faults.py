@@ -24,6 +24,10 @@ from dslc.solvers.simulation.tally import Tally
 
 HUGE = 1e100
 AGREEMENT = 0.35  # depths at different steps that agree this well are no overshoot
+OVERSHOT = (
+    "; a time step took the state to its limit there, which the continuous process may never reach:"
+    " guard the expression with `max`, or write the model in the state's logarithm"
+)
 
 Point = dict[Node, Array]
 
@@ -42,12 +46,14 @@ def undefined_cost(course: Course, tally: Tally) -> Fault:
         message = f"the simulation is unstable even with {course.steps:,} steps"
         return Fault(message, unstable=True, overflow=True)
     fine = replace(course, mesh=halved(course.mesh, course.levels - 1), levels=1)
-    recent, at_end = _last_moments(fine, tally.first_fault)
+    recent, at_end, overshot = _last_moments(fine, tally.first_fault)
     points = [point for _, point in recent]
     step = recent[-1 if at_end else -2][0]
     cause = next(_causes(course, points[-1:] if at_end else points[-2:], at_end), None)
     share = _percentage(tally.faults[-1] / tally.count)
     circumstances = f"on {share} of paths (on one of them at t = {fine.mesh[step]:.4g})"
+    if cause and overshot:
+        circumstances += OVERSHOT
     length = np.diff(fine.mesh)[max(step - 1, 0) : step + 1].max(initial=0)
     return Fault(
         _sentence(cause or Diagnostic("the state or the cost overflows"), circumstances),
@@ -98,8 +104,10 @@ def _sentence(cause: Diagnostic, circumstances: str) -> str:
     return f"{place}{cause.message}, {circumstances}"
 
 
-def _last_moments(course: Course, path: int) -> tuple[list[tuple[int, Point]], bool]:
-    """The path's steps and points up to just after its fault, and whether that is at the end."""
+def _last_moments(course: Course, path: int) -> tuple[list[tuple[int, Point]], bool, bool]:
+    """The path's steps and points up to just after its fault, whether that is at the end, and
+    whether a step had just taken it through a wall.
+    """
     engine, lane = course.engine, path % 64
     batch = Batch(course, 1 if engine.scheme.runge_kutta else 64, stride=1)
     recent: deque[tuple[int, Array]] = deque(maxlen=4)
@@ -118,7 +126,10 @@ def _last_moments(course: Course, path: int) -> tuple[list[tuple[int, Point]], b
         (state,) = engine.values([engine.step.inside], time, column[engine.rows["x"]])
         return engine.point(time, state, mode)
 
-    return [(step, point(step, column)) for step, column in recent], at_end
+    points = [(step, point(step, column)) for step, column in recent]
+    before = recent[-1 if at_end else -2][1][engine.rows["x"]]
+    read = points[-1 if at_end else -2][1][engine.loop.system.x].ravel()
+    return points, at_end, bool((np.abs(read - before) > 0).any())
 
 
 def _causes(course: Course, points: list[Point], at_end: bool) -> Iterator[Diagnostic]:

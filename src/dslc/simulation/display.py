@@ -8,6 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from dslc import terminal
+from dslc.dsl.display import settings_lines
 from dslc.simulation.statistics import Statistics
 from dslc.terminal import with_bar
 
@@ -31,7 +32,7 @@ def statistics_rows(found: Statistics) -> list[tuple[str, Sequence[str | Text]]]
         ("limits", [_limit(limit) for limit in facts["limits"]]),
         *(_comparison(found, facts["comparison"]) if found.comparison else []),
         ("policy", [found.source + held]),
-        ("world", [f"{name} = {value}" for name, value in facts["world"].items()]),
+        ("world", settings_lines(found.world)),
         ("run", [f"{run} in {found.seconds:.2g} s"]),
     ]
 

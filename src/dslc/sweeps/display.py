@@ -9,7 +9,7 @@ from dslc.dsl.display import columns_html
 from dslc.sweeps.lattice import Value
 from dslc.sweeps.rows import Row, Sweep
 
-MOST_CONTROLS, MOST_HTML_ROWS = 4, 200
+MOST_CONTROLS = 4
 NUMBER_WIDTH, VALUE_WIDTH = 10, 26
 
 
@@ -53,9 +53,7 @@ class GrowingTable:
 
 def sweep_html(found: Sweep) -> str:
     titles = max(map(_titles, found.rows), key=len)
-    rows = [_cells(row, titles) for row in found.rows[:MOST_HTML_ROWS]]
-    more = [[f"... ({len(found.rows):,} in all)"]] * (len(found.rows) > len(rows))
-    return columns_html(titles, rows + more)
+    return columns_html(titles, [_cells(row, titles) for row in found.rows])
 
 
 def _titles(row: Row) -> list[str]:
