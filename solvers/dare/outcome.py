@@ -96,7 +96,11 @@ def judged(
     `quickly`, to a tolerance, or else by the simulator.
     """
     if result.value is None or result.control is None:
-        return replace(result, notes=("Training found no finite value and control at the start.",))
+        return replace(
+            result,
+            notes=("Training found no finite value and control at the start.",),
+            gave_up=True,
+        )
     allowed = request.allowed(result.value)
     if result.error is not None and result.error <= allowed:
         return replace(result, status="converged")
@@ -105,8 +109,9 @@ def judged(
     else:
         doubt = f"The residual along paths bounds the error to {result.error:.2g} only,"
         doubt += f" where the tolerance is {allowed:.2g}."
+    # A game's simulated cost bounds nothing.
     if not work or any(game in features(problem) for game in _GAMES):
-        return replace(result, notes=(doubt,))  # a game's simulated cost bounds nothing
+        return replace(result, notes=(doubt,), gave_up=True)
     result = replace(result, notes=(doubt,))
     if result.error is not None and (cost := quickly(0.95 * allowed)):
         return _as_its_cost(problem, result, cost)

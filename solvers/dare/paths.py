@@ -9,6 +9,7 @@ states (steps + 1, paths, d);  modes (steps + 1, paths), each an index into the 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -124,12 +125,14 @@ def follow(
     steps: int,
     random: Generator,
     end: float = np.inf,
+    watch: Callable[[], None] = lambda: None,
 ) -> Cloud:
     """`counts` are of the policy's own paths and of scouts. Fast dynamics get more than `steps`."""
     walk = _Walk(list(equations.values()), domain, counts, random)
     end = min(end, last_time(walk.problem))
     longest = (end - walk.t) / steps
     while walk.t < end:
+        watch()
         walk.advance(longest, end, walk.draw())
     return walk.cloud()
 

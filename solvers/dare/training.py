@@ -22,8 +22,8 @@ from dslc.dsl.errors import ModelError
 from dslc.solvers.dare.controls import idle
 from dslc.solvers.dare.costing import policy_cost
 from dslc.solvers.dare.domain import Domain, growth_rate, unexplored
-from dslc.solvers.dare.equation import Equation, Equations, Weights, length
-from dslc.solvers.dare.evidence import ASTRAY_SHARE, weigh
+from dslc.solvers.dare.equation import Equation, Equations, Weights, at_start, length
+from dslc.solvers.dare.evidence import ASTRAY_SHARE, Evidence, weigh
 from dslc.solvers.dare.fast import Fast
 from dslc.solvers.dare.outcome import (
     Checkpoint,
@@ -41,6 +41,7 @@ from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Feedback, Policy
 
 TRAINING_SECONDS, SIMULATION_WORK = 30.0, 5.0
+LEAST_GRACE, SLOW_STEP = 5.0, 0.5  # seconds: for the error bar, and of a step on a dear model
 HISTORY_POINTS = 300
 FIRST_REVIEW, LONGEST_ROUND = 7, 30  # in steps of the `fast` recipe
 MOST_RESCALINGS = 4
@@ -49,6 +50,10 @@ WIDE, QUICK_SECONDS = 24, 1.0  # states, and the time of an assessment, beyond w
 AMPLE, ENOUGH = 0.03, 0.6  # of the tolerance: stop at once, and stop when progress is slow
 SLOW, STALLED = 0.5, 0.9  # the error's ratio over a round
 MOST_PRIOR_STATES = 16  # beyond which compiling iLQG takes longer than it saves
+
+
+class _Overtime(Exception):
+    """The error bar has used up its time."""
 
 
 class Recipe(Protocol):
@@ -110,7 +115,7 @@ class Training:
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
         self.merits: list[float] = []  # since the network last changed
-        self.rescalings = 0
+        self.rescalings, self.limit, self.step_seconds = 0, math.inf, 0.0
         self.assessed = 0, 0.0  # the step of the last assessment, and the seconds that it took
         self.recipe, self.domain, self.cloud = self._first_recipe()
 
@@ -123,6 +128,10 @@ class Training:
             self.train()
             final = self._final()
             result = unjudged(self.problem, final, self.recipe.method)
+            if not is_trained(final.evidence, self.request) and self.step_seconds > SLOW_STEP:
+                self.work = (
+                    0.0  # it would take long to learn the cost of a policy that fails anyway
+                )
             quickly = partial(
                 policy_cost, final.equations, self.domain, seconds=4 * self.work, random=self.random
             )
@@ -133,16 +142,38 @@ class Training:
             result = unless_untrained(result, final.evidence, self.request)
             return replace(result, details=self._details())
         except KeyboardInterrupt:
-            result = unjudged(self.problem, self.best or self._assess(), self.recipe.method)
-            details = {**self._details(), "interrupted": True}
-            return replace(result, notes=("Training was interrupted.",), details=details)
+            return self._cut_short("Training was interrupted.", interrupted=True)
+        except _Overtime:
+            note = "The budget ran out before the error bar was found; give a larger `budget`."
+            return replace(self._cut_short(note), gave_up=True)
+
+    def _cut_short(self, note: str, **details: bool) -> Result:
+        """With the best policy so far, and no further work."""
+        equations, weights = self.recipe.equations, self.recipe.weights
+        value = equations[self.problem.mode].answers.at(*at_start(self.problem))[0].item()
+        unweighed = Evidence(value, math.inf, math.inf, 0.0, False, False)
+        best = self.best or Checkpoint(equations, weights.arrays(), self.cloud, unweighed)
+        result = unjudged(self.problem, best, self.recipe.method)
+        return replace(result, notes=(note,), details=self._details() | details)
+
+    def _watch(self) -> None:
+        """Past the budget, the error bar may take as long again, in this thread's own time."""
+        if self.seconds >= self.budget:
+            self.limit = min(self.limit, time.thread_time() + max(self.budget, LEAST_GRACE))
+        if time.thread_time() > self.limit:
+            raise _Overtime
+
+    def _paths(self, usual: int) -> int:
+        return usual // 4 if self.step_seconds > SLOW_STEP else usual
 
     def train(self) -> None:
         is_fast = isinstance(self.recipe, Fast)
         review, callback = FIRST_REVIEW if is_fast else 500, self.request.options.get("callback")
         first = 0
         while True:
+            began = time.thread_time()
             loss = self.recipe.step(self.cloud)
+            self.step_seconds = time.thread_time() - began
             self.history.append((step := len(self.history) + 1, self.seconds, loss))
             self.request.progress(f"training, step {step}", min(self.seconds / self.budget, 1))
             if (callback and self._is_stopped_by(callback)) or self.seconds >= self.budget:
@@ -192,9 +223,11 @@ class Training:
 
     def _assess(self) -> Checkpoint:
         began, equations, is_wide = self.seconds, self.recipe.equations, self.problem.x.size > WIDE
-        paths = 128 if len(self.history) < 20 or is_wide else 256
+        paths = self._paths(128) if len(self.history) < 20 or is_wide else 256
         steps = 48 if self.problem.is_endless else 12 if len(self.history) < 20 else 24
-        cloud = follow(equations, self.domain, (paths, 2 * paths), steps, self.random)
+        cloud = follow(
+            equations, self.domain, (paths, 2 * paths), steps, self.random, watch=self._watch
+        )
         evidence = weigh(equations, cloud, 2 if is_wide else 6, self.random)
         self.assessed = len(self.history), self.seconds - began
         return Checkpoint(equations, self.recipe.weights.arrays(), cloud, evidence)
@@ -242,9 +275,12 @@ class Training:
         weights.tensors |= {s: weights.tensor(array) for s, array in latest.weights.items()}
         self.best, own = latest, latest.cloud.visited(slice(latest.cloud.own))
         domain = self.domain.around(own, latest.cloud.visited())
-        paths = 1024 if self.assessed[1] < QUICK_SECONDS and self.problem.x.size <= WIDE else 256
+        is_quick = self.assessed[1] < QUICK_SECONDS and self.problem.x.size <= WIDE
+        paths = 1024 if is_quick else self._paths(256)
         steps, visits = 96 if self.problem.is_endless else 48, 16 if paths > 256 else 6
-        cloud = follow(latest.equations, domain, (paths, paths // 2), steps, self.random)
+        cloud = follow(
+            latest.equations, domain, (paths, paths // 2), steps, self.random, watch=self._watch
+        )
         return replace(
             latest, cloud=cloud, evidence=weigh(latest.equations, cloud, visits, self.random)
         )

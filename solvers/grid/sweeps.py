@@ -18,6 +18,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from dslc.compiler.numba_cache import cached_on_disk
 from dslc.dsl.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -27,10 +28,7 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}, "no_cfu
 
 
 def _compiled(function: Function) -> Function:
-    try:
-        return cast(Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # there is no folder that the cache could be written to
-        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+    return cast(Function, cached_on_disk(njit(nogil=True, **_OPTIONS)(function)))
 
 
 def _helper(function: Function) -> Function:
