@@ -7,6 +7,7 @@ continuation, starts       what gets it past kinks, overflows and saddles
 realtime                   the discrete problem that `steps` fixes
 barrier                    what gets it past controls that saturate on an unstable path
 refinement, continuous     the continuous-time problem, its error bar and its status
+constrained                the same under constraints, or with a free horizon
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-from dslc.compiler.features import Feature
+from dslc.compiler.features import Feature, features, is_random
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import why_not_riccati
 from dslc.dsl.errors import ModelError
@@ -23,15 +24,29 @@ from dslc.solvers.ilqg.scheme import INTEGRATORS
 from dslc.solvers.interface import Option, Request, Result, Solver
 
 _MOST_NUMBERS = 2**27  # in each of a few arrays
+# What a plan can promise only if nothing is random.
+_EXACT = frozenset({Feature.STATE_CONSTRAINT, Feature.TERMINAL_CONSTRAINT, Feature.FREE_HORIZON})
 
 
 def _refusal(problem: Problem) -> str | None:
-    return None if problem.u.size else "the model has no control to optimise"
+    if not problem.u.size and problem.horizon_range is None:
+        return "the model has no control to optimise"
+    if is_random(problem) and (exact := _EXACT.intersection(features(problem))):
+        return f"with noise or jumps, it cannot honour {min(f.value for f in exact)}"
+    return None
+
+
+def is_constrained(problem: Problem) -> bool:
+    return bool(problem.constraints) or problem.horizon_range is not None
 
 
 @cache
-def _method(is_discrete: bool) -> Callable[[Problem, Request], Result]:
+def _method(has_limits: bool, is_discrete: bool) -> Callable[[Problem, Request], Result]:
     """Imported on first use, since it loads LLVM."""
+    if has_limits:
+        from dslc.solvers.ilqg.constrained.solve import solve_constrained
+
+        return solve_constrained
     from dslc.solvers.ilqg import continuous, realtime
 
     return realtime.solve_discrete if is_discrete else continuous.solve_continuous
@@ -42,7 +57,8 @@ def _run(problem: Problem, request: Request) -> Result:
     if steps and steps * (problem.x.size + problem.u.size + 4) ** 2 > _MOST_NUMBERS:
         raise ModelError(f"{steps:,} steps of this model need too much memory", hint="use fewer")
     try:
-        return _method(steps is not None and not request.check)(problem, request)
+        is_discrete = steps is not None and not request.check
+        return _method(is_constrained(problem), is_discrete)(problem, request)
     except Unsolved as failure:
         if failure.ending == "unbounded" and why_not_riccati(problem) is None:
             raise ModelError(str(failure), problem.model.lines.get("running")) from None
@@ -55,7 +71,7 @@ SOLVER = Solver(
         {
             *(Feature.NOISE, Feature.STATE_NOISE, Feature.CONTROLLED_NOISE),
             *(Feature.JUMPS, Feature.JUMP_PAYMENTS),
-            *(Feature.DISCOUNT, Feature.RISK, Feature.BOUNDS),
+            *(Feature.DISCOUNT, Feature.RISK, Feature.BOUNDS, Feature.CONTROL_CONSTRAINT, *_EXACT),
         }
     ),
     options={

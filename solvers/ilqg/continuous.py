@@ -13,13 +13,13 @@ from dslc.solvers.ilqg.barrier import limit_inside
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.feedback import policy_of, sharpened, start_control, start_place
 from dslc.solvers.ilqg.refinement import Limit, Refiner
-from dslc.solvers.ilqg.structure import is_convex_in_a_box, is_linear_quadratic
+from dslc.solvers.ilqg.structure import is_convex, is_linear_quadratic
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.policy import Policy
 
 _APPROXIMATE_HALVINGS = 3  # where the value model is only a guide to the policy
 _SIMULATION_WORK = 20.0
-_LOCAL = "iLQG finds a local optimum; another `guess` may lead to a better one."
+LOCAL = "iLQG finds a local optimum; another `guess` may lead to a better one."
 _SIMULATED = "The value is the simulated cost of iLQG's policy, which need not be the best."
 
 
@@ -31,7 +31,7 @@ def solve_continuous(problem: Problem, request: Request) -> Result:
     if "steps" in request.options:
         result = _on_fixed_steps(result, refiner, request.options["steps"])
     if is_approximate or "steps" in request.options:
-        result = _simulated(problem, request, result, is_approximate)
+        result = simulated(problem, request, result, is_approximate)
     return result
 
 
@@ -57,7 +57,7 @@ def _from_limit(problem: Problem, limit: Limit) -> Result:
         return policy_of(problem, level, limit.value, limit.place)
 
     times, states = limit.fine.plan.times, limit.fine.plan.states
-    is_global = is_linear_quadratic(problem) or is_convex_in_a_box(problem, times)
+    is_global = is_linear_quadratic(problem) or is_convex(problem)
     visited = np.stack([states.min(axis=0), states.max(axis=0)], axis=1)
     return Result(
         status="converged" if is_global else "local",
@@ -66,7 +66,7 @@ def _from_limit(problem: Problem, limit: Limit) -> Result:
         control=start_control(problem, limit.place),
         policy=policy,
         method="iLQG",
-        notes=() if is_global else (_LOCAL,),
+        notes=() if is_global else (LOCAL,),
         details={"steps": len(times) - 1, "iterations": limit.iterations},
         region=None if is_linear_quadratic(problem) else visited,
     )
@@ -83,7 +83,7 @@ def _on_fixed_steps(result: Result, refiner: Refiner, steps: int) -> Result:
     return replace(result, control=control, policy=lambda: policy, details=details)
 
 
-def _simulated(problem: Problem, request: Request, result: Result, replaces: bool) -> Result:
+def simulated(problem: Problem, request: Request, result: Result, replaces: bool) -> Result:
     """With the policy's real cost as the value if it `replaces` it, or else inside the bar."""
     from dslc.solvers.simulation import estimate
 

@@ -21,6 +21,7 @@ from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array, Indices
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.ilqg import kernels
+from dslc.solvers.ilqg.frame import Pass, aligned
 from dslc.solvers.ilqg.kernels import Field
 from dslc.solvers.ilqg.matrices import padded
 from dslc.solvers.ilqg.plant import plant_of
@@ -34,7 +35,7 @@ from dslc.solvers.ilqg.scheme import (
     discount_factors,
     schedule,
 )
-from dslc.solvers.ilqg.sweep import Layout, Sweep, Tally, aligned
+from dslc.solvers.ilqg.sweep import Sweep, Tally
 
 _FIELDS = ("slope", "gradient", "curvature")
 _NOISE_FIELDS = ("noise", "noise_slope")
@@ -153,7 +154,7 @@ class Discrete:
             "limits": self._limits,
         }
         self._derivatives = [final, *self._bind_fields()]
-        layout = Layout(
+        layout = Sweep(
             *(plant.x.size, plant.v.size, self.scheme),
             bounded=plant.is_bounded,
             cautious=cautious and plant.is_noisy,
@@ -161,7 +162,7 @@ class Discrete:
             varying_noises=plant.varying_noises,
             fields=tuple((name, field.nonzeros) for name, field in self._fields.items()),
         )
-        self._sweep = Sweep(layout, self._arrays)
+        self._sweep = Pass(layout, self._arrays, self.steps, layout.work)
         if plant.is_noisy:
             self._trial_noise = self._bind_field("noise", self._trial_points[:, :1])
 

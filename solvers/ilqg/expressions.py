@@ -19,7 +19,7 @@ _FEW_STATES = 16
 _MOST_TRIED, _MOST_WRITTEN_OUT = 600_000, 30_000
 
 
-def _symbols(*sizes: int) -> list[Any]:
+def symbols(*sizes: int) -> list[Any]:
     return [ca.SX.sym("input", size) for size in sizes]
 
 
@@ -27,7 +27,7 @@ def _with_entries(matrix: Any, entries: list[Any]) -> Any:
     return ca.SX(matrix.sparsity(), ca.vertcat(ca.SX(0, 1), *entries))
 
 
-def _finite(matrix: Any, keep_infinite_from: float = math.inf) -> Any:
+def finite(matrix: Any, keep_infinite_from: float = math.inf) -> Any:
     """Zero for an undefined slope. From some column on, that of the controls, infinity is kept."""
     entries = matrix.nonzeros()
     for k, column in enumerate(matrix.sparsity().get_col()):
@@ -90,7 +90,7 @@ class Expressions:
     def field(self, name: str) -> tuple[Any, dict[str, Any]]:
         n, share = self.n, self.settings[NEWTON]
         sizes = (n, 1) if name == "curvature" else (0, 0)
-        inputs = point, costate, growth = _symbols(1 + n + self.m, *sizes)
+        inputs = point, costate, growth = symbols(1 + n + self.m, *sizes)
         z = point[1:]
         drift, running, _, noise = self._at(point[0], z[:n], z[n:])
         if name == "curvature":
@@ -111,21 +111,21 @@ class Expressions:
         matrix = ca.sparsify(matrix)
         changing = ca.vertcat(*inputs, self.settings[:WIDTHS], self.widths)
         constant = not ca.depends_on(matrix, changing)
-        matrix = matrix if constant else _finite(matrix, controls)
+        matrix = matrix if constant else finite(matrix, controls)
         values = ca.sparsity_cast(matrix, ca.Sparsity.dense(matrix.nnz(), 1))
         metadata = {"places": matrix.sparsity().get_triplet(), "constant": constant}
-        return self._compiled([*inputs, *_symbols(0)], values), metadata
+        return self._compiled([*inputs, *symbols(0)], values), metadata
 
     def _by_columns(self, inputs: list[Any], vector: Any, z: Any) -> tuple[Any, dict[str, Any]]:
-        (direction,) = _symbols(z.numel())
-        column = _finite(ca.jtimes(vector, z, direction))
+        (direction,) = symbols(z.numel())
+        column = finite(ca.jtimes(vector, z, direction))
         places = ca.Sparsity.dense(vector.numel(), z.numel()).get_triplet()
         return self._compiled([*inputs, direction], column), {"places": places, "constant": False}
 
     def step(self, scheme: Scheme, bounded: list[list[bool]]) -> Any:
         n, m, pitch = self.n, self.m, padded(max(self.n, self.m))
         sizes = n + TOTALS, 1 + n + m, (1 + m) * pitch, len(Step), n, (1 + n) * padded(n)
-        inputs = carried, nominal, gains, row, aim, value = _symbols(*sizes)
+        inputs = carried, nominal, gains, row, aim, value = symbols(*sizes)
         x, gains = carried[:n], ca.reshape(gains, pitch, 1 + m)
         planned = nominal[1 + n :] + self.settings[STRIDE] * gains[:m, 0]
         v = self._clipped(planned - gains[:n, 1:].T @ (x - nominal[1 : 1 + n]), bounded)
@@ -159,7 +159,7 @@ class Expressions:
         return ending[1] * self._at(ending[0], x, ca.SX(self.m, 1))[2]
 
     def final_cost(self) -> Any:
-        carried, ending = _symbols(self.n + TOTALS, 2)
+        carried, ending = symbols(self.n + TOTALS, 2)
         cost = self._terminal(carried[: self.n], ending)
         # A state that has overflowed spoils the cost even if the cost does not read it.
         spoilt = ca.if_else(ca.norm_1(carried[: self.n]) < math.inf, 0, math.nan)
@@ -167,14 +167,14 @@ class Expressions:
         return self._compiled([carried, ending], totals)
 
     def final_value(self) -> Any:
-        x, ending = _symbols(self.n, 2)
+        x, ending = symbols(self.n, 2)
         slope = self._jacobian(self._terminal(x, ending), x).T
-        (direction,) = _symbols((1 + self.n) * self._is_bulky(slope, x))
+        (direction,) = symbols((1 + self.n) * self._is_bulky(slope, x))
         if direction.numel():
             rows = ca.if_else(direction[0], slope, ca.jtimes(slope, x, direction[1:]))
         else:
             rows = ca.horzcat(slope, self._curvature(slope, ca.SX(self.n, 1), x))
-        rows = rows if self.plant.is_quadratic else _finite(rows)
+        rows = rows if self.plant.is_quadratic else finite(rows)
         padding = ca.SX(padded(self.n) - self.n, rows.size2())
         return self._compiled([x, ending, direction], ca.vec(ca.vertcat(rows, padding)))
 

@@ -18,13 +18,13 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.ilqg.discrete import Plan
-from dslc.solvers.ilqg.level import Level
+from dslc.solvers.ilqg.level import Expansion, Level
 from dslc.solvers.ilqg.mesh import interpolate
 from dslc.solvers.ilqg.plant import plant_of
 from dslc.solvers.policy import Feedback, Policy, piecewise
 
 
-def _half_rises(times: Array, controls: Array) -> Array:
+def half_rises(times: Array, controls: Array) -> Array:
     """How much each control rises from the middle of a step to its end."""
     if len(controls) < 3:
         return np.zeros_like(controls)
@@ -38,7 +38,7 @@ def _half_rises(times: Array, controls: Array) -> Array:
 
 def start_place(plan: Plan) -> Array:
     """v at the start time itself."""
-    place: Array = plan.controls[0] - _half_rises(plan.times[:4], plan.controls[:3])[0]
+    place: Array = plan.controls[0] - half_rises(plan.times[:4], plan.controls[:3])[0]
     return place
 
 
@@ -72,23 +72,45 @@ def sharpened(fine: Level, coarse: Level, order: int) -> Level:
     )
 
 
-def policy_of(problem: Problem, level: Level, value: float, place: Array | None) -> Policy:
+def _cubic_path(problem: Problem, plan: Plan, first: Array, last: Array) -> Node:
+    """With the drift under v's first and last values as its slope at the ends of each step."""
+    plant, times, states = plant_of(problem), plan.times, plan.states
+    halves = np.diff(times)[:, None] / 2
+    inputs = {
+        TIME: np.stack([times[:-1, None] + 1e-6 * halves, times[1:, None] - 1e-6 * halves]),
+        plant.x: np.stack([states[:-1], states[1:]]),
+        plant.v: np.stack([first, last]),
+        plant.widths: np.zeros(plant.widths.size),
+    }
+    (rates,) = evaluate([plant.drift], {key: value[..., None] for key, value in inputs.items()})
+    mean, rise = (states[1:] + states[:-1]) / 2, (states[1:] - states[:-1]) / 2
+    early, late = np.where(np.isfinite(rates[..., 0]), rates[..., 0] * halves, rise)
+    square, cube = (late - early) / 4, (late + early) / 4 - rise / 2
+    return piecewise(
+        "path", times, np.stack([mean - square, rise - cube, square, cube], 1)[..., None]
+    )
+
+
+def policy_of(
+    problem: Problem, level: Expansion, value: float, place: Array | None, is_cubic: bool = False
+) -> Policy:
     """It has this value and this v at the start. With no `place`, v is held over each step."""
     plant, plan, times = plant_of(problem), level.plan, level.plan.times
     assert plan.gains is not None
 
     def linear(name: str, first: Array, last: Array) -> Node:
         coefficients = np.stack([last + first, last - first], axis=1) / 2
-        return piecewise(name, times, coefficients.reshape(*coefficients.shape[:3], -1))
+        return piecewise(name, times, coefficients if first.ndim > 2 else coefficients[..., None])
 
     def joined(name: str, values: Array) -> Node:
         return linear(name, values[:-1], values[1:])
 
-    rises = 0.0 if place is None else _half_rises(times, plan.controls)
+    rises = 0.0 if place is None else half_rises(times, plan.controls)
     first, last = plan.controls - rises, plan.controls + rises
     if place is not None:
         first[0] = place
-    offset = problem.x - joined("path", plan.states)
+    path = _cubic_path(problem, plan, first, last) if is_cubic else joined("path", plan.states)
+    offset = problem.x - path
     gains = joined("gains", np.concatenate([plan.gains, plan.gains[-1:]]))
     v = linear("plan", first, last) + gains @ offset
     control = nodes.clip(plant.origin + plant.unit * v, problem.lower, problem.upper)

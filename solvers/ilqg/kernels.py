@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 
 from dslc.compiler import native
 from dslc.compiler.native import Kernel, Role
+from dslc.solvers.ilqg.frame import Nonzeros, nonzeros_at
 from dslc.solvers.ilqg.matrices import WIDTH
 from dslc.solvers.ilqg.plant import Plant
 from dslc.solvers.ilqg.scheme import Scheme
-from dslc.solvers.ilqg.sweep import Nonzeros
 
-_FEW_NONZEROS = 24
 _FIELD_ROLES: tuple[Role, ...] = ("varying", "varying", "varying", "varying", "shared")
 
 
@@ -38,9 +37,7 @@ class Field:
 
 def field(plant: Plant, name: str) -> Field:
     kernel = _kernel(plant, "field", name, lanes=_FIELD_ROLES)
-    places = np.array(kernel.metadata["places"], dtype=np.int64).reshape(2, -1).T.copy()
-    known = tuple((i, j) for i, j in places.tolist()) if len(places) <= _FEW_NONZEROS else ()
-    return Field(kernel, Nonzeros(len(places), kernel.metadata["constant"], known), places)
+    return Field(kernel, *nonzeros_at(kernel.metadata["places"], kernel.metadata["constant"]))
 
 
 def forward_step(plant: Plant, scheme: Scheme) -> Kernel:

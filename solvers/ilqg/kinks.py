@@ -47,7 +47,7 @@ def _is_smooth_power(node: Node) -> bool:
     return node.args[1].value is not None and bool((node.args[1].array >= 2).all())
 
 
-def _is_sum_of_squares(node: Node) -> bool:
+def is_sum_of_squares(node: Node) -> bool:
     node = nodes.unnamed(node)
     if node.value is not None:
         return bool((node.value >= 0).all())
@@ -58,7 +58,7 @@ def _is_sum_of_squares(node: Node) -> bool:
         case "mul" | "matmul" if first is last.T:
             return node.size == 1
         case "add" | "mul" | "sum":
-            return all(map(_is_sum_of_squares, node.args))
+            return all(map(is_sum_of_squares, node.args))
     return False
 
 
@@ -77,7 +77,7 @@ class _Rounder:
                 return nodes.where(apply("eq", first, 0), 0, rounded)
             case "norm":
                 return self._root(apply("sum", first**2), node)
-            case "sqrt" if _is_sum_of_squares(node.args[0]):
+            case "sqrt" if is_sum_of_squares(node.args[0]):
                 return self._root(first, node)
             case "min" | "max" if all(a.value is None or np.isfinite(a.value).all() for a in args):
                 return self._extreme(node.op, first, last, node.args[0] - node.args[1])

@@ -33,14 +33,18 @@ _REASONS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
+class Expansion:
     """A plan, and its quadratic value model at each time of the mesh in the money of that time."""
 
     plan: Plan
-    descent: Descent
     values: Array
     slopes: Array
     curvatures: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Level(Expansion):
+    descent: Descent
     step_costs: Array  # with the noise's premium, in the money of the start
 
 
@@ -49,7 +53,7 @@ def level_of(discrete: Discrete, descent: Descent) -> Level:
     values = np.cumsum(np.r_[discrete.final_cost, costs[::-1]])[::-1]
     worth = (array.T / discrete.factors for array in (values, discrete.slopes, discrete.curvatures))
     values, slopes, curvatures = (array.T for array in worth)
-    return Level(discrete.plan(), descent, values, slopes, curvatures, costs)
+    return Level(discrete.plan(), values, slopes, curvatures, descent, costs)
 
 
 def has_arrived(descent: Descent, allowed: Callable[[float], float]) -> bool:

@@ -74,9 +74,8 @@ def plant_of(problem: Problem) -> Plant:
 
 def _build(problem: Problem) -> Plant:
     x, v = problem.x, nodes.symbol("v", problem.u.size)
-    origin, unit, lower, upper = _fixed_box(problem)
-    drift = nodes.total([problem.drift, *(_mean(j, j.shift) for j in problem.jumps)])
-    running = nodes.total([problem.running, *(_mean(j, j.cost) for j in problem.jumps)])
+    origin, unit, lower, upper = fixed_box(problem)
+    drift, running = mean_rates(problem)
     columns = [column for jump in problem.jumps for column in _jump_columns(jump)]
     noise = nodes.beside([problem.diffusion, *columns], x.size)
     drift, running, noise = substitute([drift, running, noise], {problem.u: origin + unit * v})
@@ -90,7 +89,7 @@ def _build(problem: Problem) -> Plant:
     )
 
 
-def _fixed_box(problem: Problem) -> tuple[Node, Node, Array, Array]:
+def fixed_box(problem: Problem) -> tuple[Node, Node, Array, Array]:
     """The origin and unit of each control, and the constant bounds that they leave."""
     ends, count = [problem.lower, problem.upper], problem.u.size
     start = point(problem, problem.start_time, problem.start, np.zeros(count))
@@ -108,8 +107,11 @@ def _fixed_box(problem: Problem) -> tuple[Node, Node, Array, Array]:
     return nodes.stack(origins), nodes.stack(units), lower, upper
 
 
-def _mean(jump: Jump, amount: Node) -> Node:
-    return jump.rate * expectation(amount, jump.size)
+def mean_rates(problem: Problem) -> tuple[Node, Node]:
+    """The drift and the running cost, with each jump counted by its mean."""
+    shifts = (jump.rate * expectation(jump.shift, jump.size) for jump in problem.jumps)
+    costs = (jump.rate * expectation(jump.cost, jump.size) for jump in problem.jumps)
+    return nodes.total([problem.drift, *shifts]), nodes.total([problem.running, *costs])
 
 
 def _jump_columns(jump: Jump) -> Iterator[Node]:

@@ -31,10 +31,10 @@ _DIRECTIONS, _ESCAPES = 4, 3
 def guessed(problem: Problem, times: Array) -> Plan:
     plant = plant_of(problem)
     guess = nodes.zeros(plant.v.size) if problem.guess is None else problem.guess
-    return _following(plant, guess, problem.start, times)
+    return following(plant, guess, problem.start, times)
 
 
-def _following(plant: Plant, control: Node, start: Array, times: Array) -> Plan:
+def following(plant: Plant, control: Node, start: Array, times: Array) -> Plan:
     """What a law in time and the state does. Only a law that reads the state gives all states."""
     law = nodes.clip(plant.place(control), plant.lower, plant.upper)
     if plant.x.symbols.isdisjoint(law.symbols):
@@ -57,7 +57,7 @@ def first_paths(
     """Makes one trial after another, the likeliest first, and says whether each is finite."""
     if warm is not None and problem.mode in warm.modes:
         law = warm.modes[problem.mode].control
-        yield _steadied(discrete, _following(discrete.plant, law, problem.start, discrete.times))
+        yield _steadied(discrete, following(discrete.plant, law, problem.start, discrete.times))
     yield _is_finite(discrete, guess)
     held = replace(guess, states=problem.start[None])
     yield _steadied(discrete, held)

@@ -7,13 +7,16 @@ import numpy as np
 from dslc.compiler.features import is_random
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import quadratic_parts, why_not_riccati
+from dslc.compiler.timing import breakpoints
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.degree import degree, depends
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.model import Jump
 from dslc.dsl.nodes import TIME, Node
+from dslc.solvers.ilqg.constrained.margins import sides, smooth_margins
 
+_TIMES = 129  # at which a curvature that varies is read
 _ROUGH = ("abs", "sign", "min", "max", "where", "norm", "sqrt", "log", "smallest", "largest")
 
 
@@ -34,20 +37,35 @@ def _has_exact_moments(jump: Jump) -> bool:
     return law.symbol.size == 1 and not any(rough)
 
 
-def is_convex_in_a_box(problem: Problem, times: Array) -> bool:
-    """Linear without noise, with convex quadratic costs, and bounds that ignore the state."""
+def is_convex(problem: Problem) -> bool:
+    """Linear without noise, with convex quadratic costs and limits, and a fixed horizon."""
+    return problem.remember("ilqg convex", lambda: _is_convex_problem(problem))
+
+
+def _is_convex_problem(problem: Problem) -> bool:
     x = problem.x
     if is_random(problem) or depends(problem.lower, x) or depends(problem.upper, x):
         return False
-    highest = max(degree(cost, x, problem.u) for cost in (problem.running, problem.terminal))
-    if highest > 2 or degree(problem.drift, x, problem.u) > 1:
+    linear, convex = [problem.drift], [problem.running]
+    for limit in problem.constraints:
+        if limit.equality:
+            linear.append(limit.margin)
+        else:
+            convex += [-margin for pair in sides(limit) for margin in smooth_margins(*pair)]
+    if problem.horizon_range is not None or any(degree(n, x, problem.u) > 1 for n in linear):
         return False
-    return _is_convex(problem, problem.running, times) and _is_convex(
-        problem, problem.terminal, times[-1:]
+    times = np.union1d(
+        np.linspace(0, problem.end, _TIMES), breakpoints(problem.starting(0, problem.start))
+    )
+    times = np.union1d(times, (times[1:] + times[:-1]) / 2)
+    return _is_convex(problem, problem.terminal, times[-1:]) and all(
+        _is_convex(problem, cost, times) for cost in convex
     )
 
 
 def _is_convex(problem: Problem, cost: Node, times: Array) -> bool:
+    if (highest := degree(cost, problem.x, problem.u)) != 2:
+        return highest < 2
     parts = quadratic_parts(cost, problem)
     form = nodes.stack([nodes.beside([parts.Q, parts.N]), nodes.beside([parts.N.T, parts.R])])
     (forms,) = evaluate([form], {TIME: (times if form.value is None else times[:1])[:, None, None]})

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dslc.compiler.laws import expectation
 from dslc.compiler.native import Kernel, Role
 from dslc.compiler.problem import Problem
 from dslc.compiler.program import Program
@@ -21,6 +20,7 @@ from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import TIME, Node, apply
+from dslc.solvers.ilqg.plant import mean_rates
 from dslc.solvers.ilqg.scheme import INTEGRATORS, discount_factors
 from dslc.solvers.simulation.limits import wrapped
 
@@ -61,12 +61,7 @@ def _compile(problem: Problem, integrator: str, device: str) -> tuple[_Compiled,
 
     e = keep * before + fresh * z
     v = nodes.clip(plan + spread * e, problem.lower, problem.upper)
-    drift = problem.drift + nodes.total(
-        j.rate * expectation(j.shift, j.size) for j in problem.jumps
-    )
-    flow = problem.running + nodes.total(
-        j.rate * expectation(j.cost, j.size) for j in problem.jumps
-    )
+    drift, flow = mean_rates(problem)
     rate, moved = nodes.zeros(x.size), x
     for reach, share in INTEGRATORS[integrator]:
         inside = min(max(reach, _INSET), 1 - _INSET)
