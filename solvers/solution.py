@@ -197,6 +197,12 @@ class Solution:
         bar = "" if self.error is None else f" ± {self.error:.2g}"
         return f"<Solution {self.status} by {self.solver}: value {self.start_value}{bar}>"
 
+    def _repr_html_(self) -> str:
+        from dslc.dsl.display import rows_html
+        from dslc.solvers.summary import solution_rows
+
+        return rows_html(solution_rows(self))
+
     def _policy(self) -> Policy:
         if self.result.policy is None:
             raise ModelError(f"the solve failed and left no policy. {' '.join(self.notes[:1])}")

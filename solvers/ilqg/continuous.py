@@ -20,7 +20,7 @@ from dslc.solvers.policy import Policy
 _APPROXIMATE_HALVINGS = 3  # where the value model is only a guide to the policy
 _SIMULATION_WORK = 20.0
 LOCAL = "iLQG finds a local optimum; another `guess` may lead to a better one."
-_SIMULATED = "The value is the simulated cost of iLQG's policy, which need not be the best."
+_SIMULATED = "The value is the simulated cost of this policy, which need not be the best."
 
 
 def solve_continuous(problem: Problem, request: Request) -> Result:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Protocol
@@ -39,8 +39,8 @@ def nonzeros_at(triplet: list[list[int]], constant: bool) -> tuple[Nonzeros, NDA
     return Nonzeros(len(places), constant, known), places
 
 
-class Layout(Protocol):
-    """The shape of a problem. It is hashable, and its `repr` names its code."""
+class Layout(Hashable, Protocol):
+    """The shape of a problem. Its `repr` names its code."""
 
     def given(self) -> list[str]:
         """The arrays that the caller supplies."""

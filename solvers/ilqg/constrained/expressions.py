@@ -61,8 +61,8 @@ class Expressions:
         self.function, self.middle = form.program.function(), min(1, len(self.stages) - 1)
         self.n, self.m, self.count = n, m, count = form.x.size, form.v.size, len(form.rows)
         self.branches = any(node.op == "where" for node in walk(form.program.outputs))
-        sizes = len(Setting), len(Window._fields), form.kinks, n + m, count
-        sizes += (len(form.program.constants),)
+        constants = len(form.program.constants)
+        sizes = len(Setting), len(Window._fields), form.kinks, n + m, count, constants
         self.settings, self.row = symbols(sum(sizes), len(Column))
         _, self.window, self.widths, self.units, self.row_units, self.constants = _split(
             self.settings, *sizes
@@ -153,7 +153,8 @@ class Expressions:
         step, multipliers, n = self._step(z), self._multipliers(self.here), self.n
         stiffness, shortfall = self._springs(step.margins)
         forces, onward = stiffness * shortfall - multipliers, self.ahead[:n]
-        slope, passed, matrices = ca.vertcat(onward - costate, ca.SX(self.m, 1)), 0, []
+        slope, passed = ca.vertcat(onward - costate, ca.SX(self.m, 1)), 0
+        matrices: list[Any] = []
         for i, (offset, weight) in reversed(list(enumerate(self.stages))):
             share = weight * self.length
             weights = ca.vertcat(share * onward + passed, share)

@@ -133,7 +133,7 @@ class Starts:
 @lru_cache(maxsize=256)
 def _weights(seed: int, count: int) -> Array:
     random = np.random.default_rng(seed)
-    sizes = random.uniform(0.5, 1, (3, count)) * np.array([[1.0], [0.6], [0.3]])
+    sizes: Array = random.uniform(0.5, 1, (3, count)) * np.array([[1.0], [0.6], [0.3]])
     return np.where(random.random(sizes.shape) < 0.5, -sizes, sizes)
 
 

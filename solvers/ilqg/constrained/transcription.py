@@ -118,7 +118,9 @@ def _build(problem: Problem, may_relax: bool) -> Transcription:
     roots, rows = _lifted(roots, rows, along, at_end)
     lifts, ending_lifts = along.lifts, at_end.lifts
     v = nodes.stack([v, *(lift.symbol for lift in lifts + ending_lifts)])
-    kinds: list[Kind] = ["control"] * (len(lower) + len(lifts)) + ["terminal"] * len(ending_lifts)
+    kinds: list[Kind] = [
+        "control" if i < len(lower) + len(lifts) else "terminal" for i in range(v.size)
+    ]
     lower = np.append(lower, [lift.least for lift in lifts + ending_lifts])
     upper = np.append(upper, np.full(len(lower) - len(upper), np.inf))
     rate = nodes.stack([length * roots[0], nodes.zeros(int(is_free))])
