@@ -160,6 +160,10 @@ def _scattered(weight: Node, gather: Node) -> Node:
     source, places = gather.args[0], gather.data.ravel()
     if source.size == 1:
         return apply("sum", weight)
+    if np.bincount(places).max() > source.size:  # a round for each entry, not for each repeat
+        flat, targets = nodes.reshape(weight, weight.size), range(source.size)
+        sums = (apply("sum", flat[np.flatnonzero(places == target)]) for target in targets)
+        return nodes.reshape(nodes.stack(sums), *source.shape)
     padded = nodes.stack([nodes.reshape(weight, weight.size), 0.0])
     result, left = nodes.zeros(*source.shape), np.arange(len(places))
     while len(left):  # once, unless an entry was gathered several times

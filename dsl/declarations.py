@@ -201,7 +201,10 @@ class Declarations:
         token, size, law, *arguments = syntax.children
         if law_kind(law, arguments) == "choice" or size:
             return nodes.symbol(token.text, self.reader.size(size))
-        return nodes.symbol(token.text, max(self.reader.scope.build(a).size for a in arguments))
+        entries = max(self.reader.scope.build(argument).size for argument in arguments)
+        if not 1 <= entries <= limits.DIMENSION:
+            raise ModelError(f"a size has from 1 to the limit of {limits.DIMENSION:,} entries")
+        return nodes.symbol(token.text, entries)
 
     def _state(
         self, _: Syntax, token: Syntax, size: Syntax | None, written: Syntax, extra: Syntax | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dslc.dsl import operators
+from dslc.dsl import limits, operators
 from dslc.dsl.errors import ModelError
 from dslc.dsl.expressions import located
 from dslc.dsl.model import Law
@@ -54,6 +54,8 @@ def _check_law(kind: str, arguments: tuple[Node, ...]) -> None:
     first, last = arguments[0], arguments[-1]
     if kind == "choice" and first.size != last.size:
         raise ModelError(f"there are {first.size} values and {last.size} probabilities")
+    if kind == "choice" and first.size > limits.OUTCOMES:
+        raise ModelError(f"the values are past the limit of {limits.OUTCOMES:,}")
     if last.value is None:
         return
     if kind == "choice" and ((last.value < 0).any() or abs(last.value.sum() - 1) > 1e-9):

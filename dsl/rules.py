@@ -33,6 +33,11 @@ def read_stop(reader: Reader, statement: Syntax, horizon: float) -> Stop:
     dates = None
     if written:
         given = operators.as_column(reader.expression(written, "a date", CONSTANT))
+        if given.size > limits.DATES:
+            hint = "leave out `at ...` to allow any time"
+            raise ModelError(
+                f"the dates are past the limit of {limits.DATES:,}", written.span, hint
+            )
         dates = np.unique(finite(given, "a date", written.span))
         dates[np.isclose(dates, horizon, rtol=1e-12, atol=0)] = horizon
         if not dates.size or dates[0] < 0 or dates[-1] > horizon:
@@ -109,8 +114,8 @@ def _margins(condition: Node) -> Iterator[tuple[Node, bool]]:
         smaller, larger = condition.args
         margin = nodes.reshape(larger - smaller, condition.size)
         # A limit of inf is no limit.
-        bound = [side.array for side in condition.args if side.value is not None]
-        active = np.isfinite(np.broadcast_to(sum(bound), condition.shape)).ravel()
+        unbounded = [~np.isfinite(side.array) for side in condition.args if side.value is not None]
+        active = np.broadcast_to(sum(unbounded) == 0, condition.shape).ravel()
         if active.any():
             yield margin[np.flatnonzero(active)], condition.op == "eq"
     else:

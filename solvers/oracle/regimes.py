@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 
 import numpy as np
 
@@ -26,9 +27,10 @@ class Regimes:
         self.symbol = nodes.stack(s.symbol for s in problem.states if s.kind == "integer")
         self._first, last = problem.state_limits[self.rows].T
         self._sizes = (last - self._first + 1).astype(int)
-        self._strides = np.cumprod([1.0, *self._sizes[:0:-1]])[::-1][: len(self.rows)]
+        with np.errstate(over="ignore"):  # the oracle refuses such a count
+            self._strides = np.cumprod([1.0, *self._sizes[:0:-1]])[::-1][: len(self.rows)]
         self._kept: Indices | None = None
-        self.count = int(min(np.prod(self._sizes, dtype=float), 1e18))
+        self.count: int = math.prod(self._sizes.tolist())
 
     def values(self) -> Array:
         return self._values(np.arange(self.count) if self._kept is None else self._kept)
