@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -11,6 +12,9 @@ from dslc.dsl.arrays import NUMPY, Array
 from dslc.dsl.nodes import Node, Operand, lift, rebuild, spread, walk
 
 Value = TypeVar("Value")
+
+SMALL_BATCH = 2048  # points that are always evaluated at once
+MOST_ENTRIES = 4_000_000  # of intermediate values held at once
 
 
 class Backend(Protocol[Value]):
@@ -92,8 +96,27 @@ def trace(roots: Sequence[Node], inputs: Mapping[Node, Array]) -> dict[Node, Arr
 def evaluate(roots: Sequence[Node], inputs: Mapping[Node, Array]) -> list[Array]:
     """The roots at inputs of shape (..., rows, columns), each broadcast to the whole batch."""
     batch = np.broadcast_shapes(*(value.shape[:-2] for value in inputs.values()))
+    if (points := math.prod(batch)) > SMALL_BATCH:
+        work = points * sum(n.size for n in walk(roots, lambda n: not n.symbols) if n.symbols)
+        if (pieces := min(work // MOST_ENTRIES, points * 4 // SMALL_BATCH, max(batch))) > 1:
+            return _in_pieces(roots, inputs, batch, pieces)
     values = trace(roots, inputs)
     return [np.broadcast_to(values[root], (*batch, *root.shape)) for root in roots]
+
+
+def _in_pieces(
+    roots: Sequence[Node], inputs: Mapping[Node, Array], batch: tuple[int, ...], pieces: int
+) -> list[Array]:
+    """Along the longest axis, since a large batch of intermediate values takes gigabytes."""
+    axis = batch.index(max(batch)) - len(batch) - 2
+    split = [
+        np.array_split(v, pieces, axis) if v.ndim >= -axis and v.shape[axis] > 1 else [v] * pieces
+        for v in inputs.values()
+    ]
+    found = [
+        evaluate(roots, dict(zip(inputs, own, strict=True))) for own in zip(*split, strict=True)
+    ]
+    return [np.concatenate(parts, axis) for parts in zip(*found, strict=True)]
 
 
 def culprit(root: Node, inputs: Mapping[Node, Array]) -> Node | None:

@@ -56,6 +56,7 @@ def _parser(start: str) -> lark.Lark:
     return lark.Lark.load(io.BytesIO(cached(key, tables)))
 
 
+@functools.lru_cache(maxsize=4)  # a sweep builds one source at every point
 def parse_statements(source: Source) -> list[Syntax]:
     """Every statement, with comma lists taken apart. Raises all the syntax errors together."""
     _check_length(source)

@@ -35,7 +35,7 @@ LEAVES = re.split(
 )
 CONSTANTS = re.split(" ", "1 2 c 0.5 0 -1 2 A b inf 1e308 1e-320 1..2 1..0 ones(2,0) b'")
 FORMS = [
-    *(f"(# {op} #)" for op in "+ - * / ^ .* ./ .^ < == and or .. · ×".split()),
+    *(f"(# {op} #)" for op in re.split(" ", "+ - * / ^ .* ./ .^ < == and or .. · ×")),
     *("-#", "(#)'", "[#, #]", "[[#, #], [#, #]]", "(#)[#]", "(#)[#, :]", "if(#, #, #)"),
     *("sum(# for i in #)", "max(# for i in #)", "[# for i in #]", "(not #)"),
     *(f"{name}({', '.join('#' * count)})" for name in BUILT_IN for count in (1, 2)),
@@ -112,7 +112,10 @@ def test_models(make):
 
 def test_tables():
     chance = random.Random(SEED)
-    pieces = [*',,;;\t \n\n\n"#%$.-()e²٣\0', *"1 2 1.5 2,5 1.234 NA a Total inf 1e999".split()]
+    pieces = [
+        *',,;;\t \n\n\n"#%$.-()e²٣\0',
+        *re.split(" ", "1 2 1.5 2,5 1.234 NA a Total inf 1e999"),
+    ]
     texts = ("".join(chance.choices(pieces, k=chance.randrange(14))) for _ in range(20 * ROUNDS))
     outcomes = {outcome(lambda text: parse_table(text, "t.csv"), text) for text in texts}
     assert outcomes == {"accepted", "refused"}
