@@ -48,7 +48,7 @@ class Cluster:
 
     def close(self) -> None:
         # Where the scheduler has gone, Dask logs a traceback for giving up on it.
-        (log := logging.getLogger("distributed.utils")).addFilter(_nothing)
+        (log := logging.getLogger("distributed.client")).addFilter(_nothing)
         try:
             self._client.close()
         finally:

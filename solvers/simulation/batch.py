@@ -51,7 +51,7 @@ class Course:
 
     @cached_property
     def timetable(self) -> Timetable:
-        return Timetable(self.problem, self.engine.advance.program, self.mesh, self.levels)
+        return Timetable(self.problem, self.engine.schedule, self.mesh, self.levels)
 
     @cached_property
     def closing_row(self) -> Array:

@@ -18,6 +18,7 @@ from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node, as_matrix
 from dslc.solvers.policy import Policy
 from dslc.solvers.simulation.loop import Forced, close
+from dslc.solvers.simulation.schedule import Schedule
 from dslc.solvers.simulation.step import Scheme, Step
 from dslc.solvers.simulation.symbols import MODE, ROUND, SCHEDULED
 from dslc.solvers.simulation.trial import guide_of, terms_of
@@ -25,7 +26,7 @@ from dslc.solvers.simulation.watches import limits_of
 
 MOST_REMEMBERED = 8  # engines for one problem
 # Seconds, on a core of today. They only share out `work`, so they need not be exact.
-OPERATION, SCALAR_OPERATION, DRAW, ROW, SCHEDULING = 3e-11, 4e-10, 7e-10, 2e-10, 3e-9
+OPERATION, SCALAR_OPERATION, DRAW, ROW = 3e-11, 4e-10, 7e-10, 2e-10
 ARRAY_PENALTY = 3.0  # for a kernel that runs as array operations
 
 _lock = threading.Lock()
@@ -52,6 +53,7 @@ class Engine:
             inputs, step.advanced().column(), ["varying", "shared", *draws]
         )
         self.finish = self._compiled([column], step.finished().column(), ["varying"])
+        self.schedule = Schedule(self.advance.program)
 
     def _compiled(self, inputs: list[Node], output: Node, roles: list[Role]) -> Compiled:
         program = Program(inputs, [output], SCHEDULED)
@@ -69,12 +71,6 @@ class Engine:
             return SCALAR_OPERATION * operations
         seconds = ROW * self.size + OPERATION * operations + DRAW * self.step.normals.size
         return seconds if isinstance(self.advance.kernel, Kernel) else ARRAY_PENALTY * seconds
-
-    @cached_property
-    def row_seconds(self) -> float:
-        """What NumPy takes to schedule one step."""
-        order = nodes.walk(self.advance.program.timed, lambda node: not node.symbols)
-        return SCHEDULING * sum(node.size for node in order if node.symbols)
 
     def values(self, roots: list[Node], time: float, state: Array) -> list[Array]:
         """Expressions of the closed loop at one point, before any failure."""

@@ -12,6 +12,7 @@ from dslc.compiler.program import Program
 from dslc.compiler.timing import breakpoints, varies_in_time
 from dslc.dsl.arrays import Array
 from dslc.dsl.nodes import TIME, Node
+from dslc.solvers.simulation.schedule import Schedule
 from dslc.solvers.simulation.symbols import ARRIVAL, LATE, SPREAD, STEP, WEIGHT, WINDOW
 
 ENDLESS_GRADING = 2.0  # the last step is 1 + 2 * this times as long as the first
@@ -78,9 +79,9 @@ def windows(times: Array, before: Array, after: Array, length: float) -> Array:
 class Timetable:
     """A program's schedule on a mesh and its halvings, made a page at a time as paths get there."""
 
-    def __init__(self, problem: Problem, program: Program, mesh: Array, levels: int) -> None:
-        self.problem, self.program, self.mesh, self.levels = problem, program, mesh, levels
-        self.width = sum(int(pattern.sum()) for pattern in program.timed.values())
+    def __init__(self, problem: Problem, schedule: Schedule, mesh: Array, levels: int) -> None:
+        self.problem, self.schedule, self.mesh, self.levels = problem, schedule, mesh, levels
+        self.width = schedule.width
         steps = min(PAGE_STEPS, max(PAGE_DOUBLES // max(self.width, 1), 2**levels))
         self.page_length = 2 ** (steps.bit_length() - levels)  # in steps of the mesh
         self._pages: dict[int, list[Array]] = {}
@@ -108,7 +109,7 @@ class Timetable:
             steps = np.diff(times)
             before = np.append(previous / 2**level, steps[:-1])
             values.append(self._values(times[:-1], steps, before, 2 ** (self.levels - 1 - level)))
-        rows = self.program.schedule({s: np.concatenate([v[s] for v in values]) for s in values[0]})
+        rows = self.schedule.rows({s: np.concatenate([v[s] for v in values]) for s in values[0]})
         return np.split(rows, np.cumsum([len(v[STEP]) for v in values])[:-1])
 
     def _nudge(self, times: Array, steps: Array) -> Array:

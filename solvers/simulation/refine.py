@@ -132,7 +132,7 @@ class _Refinement:
         return cost <= self.left + overdraft
 
     def _setup_seconds(self, course: Course) -> float:
-        return 2 * course.steps * self.engine.row_seconds + 1e-3
+        return 2 * course.steps * self.engine.schedule.row_seconds + 1e-3
 
     def _pilot_paths(self, course: Course) -> int:
         if not self.random:

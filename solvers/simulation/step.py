@@ -248,7 +248,9 @@ class Step:
 
     def _shaken(self, path: Path, moved: Path, noise: Node) -> Path:
         increment, value, slope = SPREAD * self.normals, self.loop.value, self.loop.gradient
-        shock = (noise * SPREAD) @ self.normals
+        # Scaling the matrix is free where that is done once a step, unless the matrix is large.
+        is_large = min(noise.shape) > SEVERAL_STATES
+        shock = noise @ increment if is_large else (noise * SPREAD) @ self.normals
         if value is None or slope is None or not self.scheme.hedged:
             return replace(moved, x=moved.x + shock)
         place = path
