@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import sympy
@@ -15,26 +15,32 @@ from dslc.compiler.derivation.statement import allowed
 from dslc.compiler.features import is_bounded
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient
-from dslc.dsl.model import Control
+from dslc.dsl.model import Constraint, Control
+from dslc.dsl.nodes import Node
+
+
+def priced(hamiltonian: Hamiltonian, limit: Constraint) -> Node:
+    """The term by which a constraint joins the objective."""
+    return -hamiltonian.show.signed(nodes.dot(hamiltonian.multiplier(limit), limit.margin))
+
+
+def slackness(hamiltonian: Hamiltonian, limits: Iterable[Constraint]) -> Iterator[Entry]:
+    show = hamiltonian.show
+    for limit in (limit for limit in limits if not limit.equality):
+        multiplier = hamiltonian.multiplier(limit)
+        remark = say("with ", op("ge", show(multiplier), ZERO))
+        yield Equation(show(nodes.dot(multiplier, limit.margin)), ZERO, remark=remark)
 
 
 def first_order_conditions(hamiltonian: Hamiltonian) -> Iterator[Entry]:
-    problem, show = hamiltonian.problem, hamiltonian.show
-    name, priced = hamiltonian.name, nodes.zeros()
-    slackness: list[Entry] = []
-    for limit in problem.constraints:
-        if limit.margin.symbols & problem.u.symbols:
-            multiplier = show.name(show.fresh("μνλ"), limit.margin.shape, algebra.SLOPE)
-            product = nodes.dot(show.standing_for(multiplier), limit.margin)
-            priced -= show.signed(product)
-            if not limit.equality:
-                remark = say("with ", op("ge", multiplier, ZERO))
-                slackness.append(Equation(show(product), ZERO, remark=remark))
-    if priced.symbols:
+    problem, show, name = hamiltonian.problem, hamiltonian.show, hamiltonian.name
+    limits = [limit for limit in problem.constraints if limit.margin.symbols & problem.u.symbols]
+    prices = nodes.total(priced(hamiltonian, limit) for limit in limits)
+    if limits:
         name = show.name(show.fresh("L"), rank=algebra.VALUE)
         yield say("Each constraint on the controls has a multiplier (Karush-Kuhn-Tucker):")
-        yield Equation(name, algebra.ordered([hamiltonian.name, show(priced)]))
-        yield from slackness
+        yield Equation(name, algebra.ordered([hamiltonian.name, show(prices)]))
+        yield from slackness(hamiltonian, limits)
     for control in problem.controls:
         u = control.symbol
         if control.choices is not None:
@@ -49,7 +55,7 @@ def first_order_conditions(hamiltonian: Hamiltonian) -> Iterator[Entry]:
             )
             continue
         held = nodes.total(t for t in hamiltonian.terms if u in hamiltonian.symbols_of(t))
-        slope = _factored(show(hamiltonian.gradient(held, u) + gradient(priced, u)))
+        slope = _factored(show(hamiltonian.gradient(held, u) + gradient(prices, u)))
         yield from _stationary(op("partial", name, show(u)), slope, control, hamiltonian)
 
 

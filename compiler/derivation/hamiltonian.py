@@ -21,7 +21,7 @@ from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.degree import ZERO, degree, degrees
 from dslc.dsl.evaluate import evaluate, parts
-from dslc.dsl.model import Failure, Jump, Law
+from dslc.dsl.model import Constraint, Failure, Jump, Law
 from dslc.dsl.nodes import TIME, Node, Shape, apply
 
 MOST_PAIRS = 40  # of states whose covariance gets a term of its own
@@ -71,6 +71,7 @@ class Hamiltonian:
         self.name = self.show.name(name, rank=algebra.VALUE)
         self.value = values[problem.mode]
         self.hidden: dict[Node, Hidden] = {}
+        self._multipliers: dict[Constraint, Node] = {}
         states = zip(problem.states, parts(problem.x), strict=True)
         moving = [part for state, part in states if state.kind != "integer"]
         self._labels = [self.show(symbol) for symbol, _ in moving]
@@ -97,6 +98,12 @@ class Hamiltonian:
         rank = algebra.SLOPE if order == 1 else algebra.CURVATURE
         symmetric = order == 2 and labels[0] is labels[1]
         return self.show.standing_for(Name(text, f"{{{latex}}}", shape, rank, symmetric))
+
+    def multiplier(self, limit: Constraint) -> Node:
+        if limit not in self._multipliers:
+            name = self.show.name(self.show.fresh("μνλ"), limit.margin.shape, algebra.SLOPE)
+            self._multipliers[limit] = self.show.standing_for(name)
+        return self._multipliers[limit]
 
     @cached_property
     def caution(self) -> Node:

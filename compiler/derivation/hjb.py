@@ -6,16 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from dslc.compiler.derivation import algebra
 from dslc.compiler.derivation.algebra import ZERO, Expr, op
-from dslc.compiler.derivation.document import Entry, Equation, say
+from dslc.compiler.derivation.document import Entry, Equation, Sentence, say
 from dslc.compiler.derivation.feedback import Feedback
 from dslc.compiler.derivation.hamiltonian import Hamiltonian
 from dslc.compiler.derivation.statement import allowed, limit_condition, limit_sides, stop_dates
+from dslc.compiler.features import is_random
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient, jacobian
+from dslc.dsl.degree import depends
 from dslc.dsl.model import Constraint, Control, Stop
 from dslc.dsl.nodes import TIME, Node, apply
 
 MOST_FACES = 4  # of one vector constraint, written out one by one
+HIGHEST_ORDER = 3  # of the time derivatives of a constraint
 
 
 class Hjb:
@@ -82,10 +85,10 @@ class Hjb:
         game = self._game(flow, self.anytime, self.sabotage, self.hamiltonian.value)
         if ends:
             ending = algebra.ordered([show(show.signed(self.problem.terminal)), -self.value])
-            early, late = (op(kind, self.time, algebra.number(ends[0])) for kind in ("lt", "ge"))
-            yield Equation(game, ZERO, remark=say("for ", early))
-            yield Equation(op(show.best, game, ending), ZERO, remark=say("for ", late))
-            yield from self._terminal_limits("The controller may end only where ")
+            late = op("ge", self.time, algebra.number(ends[0]))
+            may_end = say("where ", op("and", late, *self._terminal_limits()))
+            yield Equation(op(show.best, game, ending), ZERO, remark=may_end)
+            yield Equation(game, ZERO, remark=say("elsewhere"))
         else:
             yield Equation(game, ZERO)
         if self.anytime or self.sabotage:
@@ -138,12 +141,12 @@ class Hjb:
             self.value, final, remark=say("at ", op("eq", self.time, show(problem.horizon)))
         )
         worst = algebra.number(show.sign * float("inf"))
-        yield from self._terminal_limits("At the horizon the value is ", worst, " unless ")
+        if limits := self._terminal_limits():
+            yield say("At the horizon the value is ", worst, " unless ", op("and", *limits), ".")
 
-    def _terminal_limits(self, *opening: str | Expr) -> Iterator[Entry]:
-        limits = [limit for limit in self.problem.constraints if limit.kind == "terminal"]
-        if limits:
-            yield say(*opening, op("and", *(limit_condition(c, self.show) for c in limits)), ".")
+    def _terminal_limits(self) -> list[Expr]:
+        limits = (limit for limit in self.problem.constraints if limit.kind == "terminal")
+        return [limit_condition(limit, self.show) for limit in limits]
 
     def _boundary(self, limit: Constraint) -> Iterator[Entry]:
         show, margin = self.show, limit.margin
@@ -158,19 +161,27 @@ class Hjb:
                 ".",
             )
         else:
+            chance = "no noise or jump may cross the limit, and " * is_random(self.problem)
+            rule = f"{chance}the drift may not point out."
             yield say(
-                "Where ",
-                edge,
-                ", only controls that keep the state inside are allowed: no noise or jump may"
-                " cross the limit, and the drift may not point out.",
+                "Where ", edge, f", only controls that keep the state inside are allowed: {rule}"
             )
         for i in range(margin.size if margin.size <= MOST_FACES else 0):
             where = say("where ", edge if margin.size == 1 else op("eq", show(margin[i]), ZERO))
             if limit.kind == "reflect":
                 yield Equation(show(self._normal_slope(margin[i])), price, remark=where)
             else:
-                approach = show(self._approach(margin[i]))
-                yield Equation(approach, ZERO, "eq" if limit.equality else "ge", where)
+                yield from self._staying(margin[i], "eq" if limit.equality else "ge", where)
+
+    def _staying(self, margin: Node, relation: str, where: Sentence) -> Iterator[Entry]:
+        """Without noise, the margin is differentiated until a control appears in it."""
+        u, is_smooth = self.problem.u, not is_random(self.problem) and self.problem.controls
+        for _ in range(HIGHEST_ORDER):
+            margin = self._approach(margin)
+            yield Equation(self.show(margin), ZERO, relation, where)
+            if not is_smooth or not margin.symbols or depends(margin, u):
+                return
+            where = say("where that is 0 too")
 
     def _normal_slope(self, margin: Node) -> Node:
         normals = [
@@ -185,9 +196,16 @@ class Hjb:
         x, noise = problem.x, problem.diffusion
         terms = [gradient(margin, TIME)]
         terms += [
-            nodes.dot(gradient(margin, block.symbol), problem.drift[block.rows])
+            _along(gradient(margin, block.symbol), problem.drift[block.rows])
             for block in self.hamiltonian.blocks
         ]
         if noise.size:
             terms.append(apply("sum", (jacobian(gradient(margin, x), x) @ noise) * noise) / 2)
         return nodes.total(terms)
+
+
+def _along(normal: Node, drift: Node) -> Node:
+    """A normal along one axis picks a component."""
+    if normal.literal and len(axes := normal.array.nonzero()[0].tolist()) == 1:
+        return normal[axes] * drift[axes]
+    return nodes.dot(normal, drift)

@@ -12,6 +12,7 @@ from dslc.compiler.derivation.feedback import Feedback
 from dslc.compiler.derivation.hamiltonian import Hamiltonian, Values
 from dslc.compiler.derivation.hjb import Hjb
 from dslc.compiler.derivation.notation import Notation
+from dslc.compiler.derivation.principle import principle_entries
 from dslc.compiler.derivation.riccati import riccati_entries, riccati_system
 from dslc.compiler.derivation.statement import model_section
 from dslc.compiler.failures import failed, mode_after
@@ -43,6 +44,8 @@ def _sections(problem: Problem, reduction: Reduction | None) -> Iterator[Section
     rules = [*feedback.entries(), *hamiltonian.worst_case()]
     yield show.section("feedback", "Optimal feedback", rules)
     yield show.section("hjb", "HJB equation", Hjb(hamiltonian, feedback).entries())
+    title = "Minimum principle" if show.sign > 0 else "Maximum principle"
+    yield show.section("principle", title, principle_entries(hamiltonian))
     modes = _first_modes(problem)
     yield show.section("failures", "After a failure", _failed_modes(modes, values))
     if reduction and reduction.changed:

@@ -1,6 +1,7 @@
 """LLVM for this host: IR text to object code, and object code to an address."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ import llvmlite.binding as llvm
 
 from dslc.compiler.native.ir import Module
 
+_QUICK_CHARACTERS = 100_000
 _library_numbers = itertools.count()
 
 
@@ -59,7 +61,18 @@ def _linker() -> Any:
 
 
 def assemble(module: Module) -> bytes:
+    """Python acts on Ctrl-C only between calls into LLVM, so a long one runs on another thread."""
     machine, text = _target_machine(2 if module.optimised else 0), str(module)
+    if len(text) < _QUICK_CHARACTERS:
+        return _assembled(machine, text)
+    pool = ThreadPoolExecutor(1, "dslc-compiler")
+    try:
+        return pool.submit(_assembled, machine, text).result()
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _assembled(machine: Any, text: str) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         return bytes(machine.emit_object(parsed))

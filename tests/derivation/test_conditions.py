@@ -8,6 +8,7 @@ BASE = "horizon 1; state x = 1; control u; noise W; dx = u dt + dW; "
 COSTS = BASE + "running cost u^2; terminal cost x^2; minimize; "
 REWARDS = BASE + "running cost u^2; terminal reward x^3; maximize; "
 PLAIN = "horizon 1; state x = 1; control u; dx/dt = u; running cost u^2 + x^4; "
+FREE = "horizon free in [1, 3]; state x = 1; control u; dx/dt = u; "
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,26 @@ PLAIN = "horizon 1; state x = 1; control u; dx/dt = u; running cost u^2 + x^4; "
             REWARDS + "constraint u <= x",
             "first_order_conditions",
             ["L = H + (x - u) μ", "∂L/∂u = V_x - 2 u - μ = 0", "(x - u) μ = 0   with μ ≥ 0"],
+        ),
+        (
+            PLAIN + "constraint x <= 2 + t; terminal constraint x >= 1; terminal cost x^2",
+            "principle",
+            ["dV_x/dt = -4 x^3 - μ", "V_x = 2 x - ν", "(x - 1) ν = 0   with ν ≥ 0"],
+        ),
+        (
+            FREE + "discount 2; maximize; running cost u^2; terminal reward x*t",
+            "principle",
+            ["dV_x/dt = 2 V_x", "V_x = t", "H = 2 t x - x   at the end"],
+        ),
+        (
+            FREE + "running cost 1 + u^2; terminal constraint x == 0",
+            "hjb",
+            ["min(F, -V) = 0   where t ≥ 1 and x = 0", "F = 0   elsewhere"],
+        ),
+        (
+            PLAIN + "state y = 1; dy/dt = x; constraint y >= 0",
+            "hjb",
+            ["x ≥ 0   where y = 0", "u ≥ 0   where that is 0 too"],
         ),
         (REWARDS + "risk aversion 2", "feedback", ["u* = V_x/2", "θ* = -2 V_x"]),
         (

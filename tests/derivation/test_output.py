@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import subprocess
+import unicodedata
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -13,9 +15,11 @@ from derivation.readback import Derived
 from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
-from dslc.compiler.derivation import Section, as_dict, as_latex, as_text
+from dslc.compiler.derivation import Section, as_dict, as_html, as_latex, as_text
+from dslc.compiler.derivation.mathml import mathml
 from dslc.compiler.derivation.notation import Notation
 from dslc.compiler.derivation.printing import text
+from dslc.compiler.derivation.typography import latex_prose
 from dslc.compiler.problem import normalise
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import evaluate
@@ -86,6 +90,31 @@ def test_the_latex_compiles(every, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "all.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert run.returncode == 0, run.stdout[-1500:]
+
+
+def test_the_html_is_well_formed_and_holds_no_latex(every):
+    for name, sections in every.items():
+        page = re.sub(r"<wbr>|&nbsp;|&emsp;", " ", as_html(sections))
+        tree = ElementTree.fromstring(page)
+        assert "\\" not in page, name
+        for tag in ("mfrac", "msub", "msup", "munder"):
+            assert all(len(element) == 2 for element in tree.iter(tag)), name
+
+
+@given(st.text(st.characters(categories=("L", "Nd"), include_characters="_"), min_size=2))
+def test_a_name_in_any_script_is_typeset_as_itself(name):
+    shown = mathml(rf"\textit{{{latex_prose(name)}}}")
+    assert unicodedata.normalize("NFC", name) == unicodedata.normalize(
+        "NFC", re.sub("<.*?>", "", shown)
+    )
+
+
+def test_a_formula_keeps_its_structure_in_mathml():
+    shown = mathml(r"\frac{-a}{2} < {x}_{1}^{\top}")
+    assert re.sub(r' form="\w+"', "", shown) == (
+        "<math><mfrac><mrow><mo>−</mo><mi>a</mi></mrow><mn>2</mn></mfrac><mo>&lt;</mo>"
+        '<msup><msub><mi>x</mi><mn>1</mn></msub><mi mathvariant="normal">⊤</mi></msup></math>'
+    )
 
 
 def test_json_holds_each_section_by_key(every):
