@@ -11,6 +11,7 @@ from dslc.compiler.derivation import algebra
 from dslc.compiler.derivation.algebra import ZERO, Expr, op
 from dslc.compiler.derivation.document import Entry, Equation, say
 from dslc.compiler.derivation.hamiltonian import Hamiltonian
+from dslc.compiler.derivation.rewriting import restacked
 from dslc.compiler.derivation.statement import allowed
 from dslc.compiler.features import is_bounded
 from dslc.dsl import nodes
@@ -55,7 +56,7 @@ def first_order_conditions(hamiltonian: Hamiltonian) -> Iterator[Entry]:
             )
             continue
         held = nodes.total(t for t in hamiltonian.terms if u in hamiltonian.symbols_of(t))
-        slope = _factored(show(hamiltonian.gradient(held, u) + gradient(prices, u)))
+        slope = _factored(show(restacked(hamiltonian.gradient(held, u) + gradient(prices, u))))
         yield from _stationary(op("partial", name, show(u)), slope, control, hamiltonian)
 
 

@@ -13,7 +13,7 @@ from dslc.compiler.derivation.algebra import Expr, kind_of, op
 from dslc.compiler.derivation.document import Entry, Equation, say
 from dslc.compiler.derivation.hamiltonian import Hamiltonian
 from dslc.compiler.derivation.notation import Notation
-from dslc.compiler.derivation.rewriting import at_zero, by_component, polynomial
+from dslc.compiler.derivation.rewriting import at_zero, by_component, polynomial, summands
 from dslc.compiler.derivation.statement import allowed
 from dslc.compiler.derivation.templates import Choice, Formula
 from dslc.dsl import nodes
@@ -50,11 +50,13 @@ class Feedback:
         self.rules = self._rules(self.show.signed(self.objective), smooth, True)
 
     def _rules(self, cost: Node, choices: list[Choice], may_split: bool) -> list[Rule]:
-        rules = []
+        rules, terms = [], summands(cost)
         for group in self._groups(cost, choices):
             whole = Choice(
                 *map(nodes.stack, zip(*((c.u, c.lower, c.upper) for c in group), strict=True))
             )
+            if len(choices) > MOST_COMPONENTS:  # walking the whole cost for each takes seconds
+                cost = nodes.total(term for term in terms if term.symbols & whole.u.symbols)
             if whole.u.symbols & self.tied:
                 rules.append(Rule(whole, None))
             elif formula := templates.quadratic(cost, whole):

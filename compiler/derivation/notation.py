@@ -18,6 +18,7 @@ from dslc.dsl import nodes
 from dslc.dsl.nodes import SCALAR, TIME, Node, Shape
 
 MOST_DEFINITIONS = 30  # listed after one section
+LONGEST_DEFINITIONS = 5000  # characters after one section
 INLINE_SIZE = 8  # operations in a coefficient that is written out instead of being named
 
 
@@ -149,13 +150,16 @@ class Notation(Converter):
         return Section(key, title, (*listed, *[say("Here")] * bool(definitions), *definitions))
 
     def _definitions(self, entries: list[Entry]) -> Iterator[Entry]:
-        pending = deque(self._new_names(entries))
+        pending, length = deque(self._new_names(entries)), 0
         for _ in range(MOST_DEFINITIONS):
             if not pending:
                 return
+            if length > LONGEST_DEFINITIONS:
+                break
             name, node = pending.popleft()
             yield (definition := self.definition(name, node))
             pending += self._new_names([definition])
+            length += len(definition.text)
         if pending:
             yield say("The other abbreviations, from ", pending[0][0], " on, are too many to list.")
 

@@ -11,6 +11,7 @@ from dslc.compiler.derivation.algebra import op
 from dslc.compiler.derivation.conditions import priced, slackness
 from dslc.compiler.derivation.document import Entry, Equation, say
 from dslc.compiler.derivation.hamiltonian import Hamiltonian
+from dslc.compiler.derivation.rewriting import restacked
 from dslc.compiler.features import is_random
 from dslc.compiler.problem import Problem
 from dslc.dsl.calculus import gradient
@@ -42,7 +43,7 @@ def _costates(hamiltonian: Hamiltonian) -> Iterator[Entry]:
     terms = [*hamiltonian.terms, *(priced(hamiltonian, limit) for limit in limits)]
     yield say("Along an optimal path the gradient of ", show(hamiltonian.value), " is the costate:")
     for block in hamiltonian.blocks:
-        slopes = [-gradient(term, block.symbol) for term in terms]
+        slopes = [-restacked(gradient(term, block.symbol)) for term in terms]
         rate = show.sum_of([problem.discount * block.slope, *slopes], block.symbol.shape)
         yield Equation(op("slope", show(block.slope), show(TIME)), rate)
     on_states = [c for c in limits if c.margin.symbols.isdisjoint(problem.u.symbols)]

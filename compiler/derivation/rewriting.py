@@ -15,6 +15,8 @@ from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import Node
 
 DEEPEST = 20  # operations that a subscript is taken through
+MOST_SCATTERED = 4
+MOST_SUMMANDS = 10_000  # a sum that shares its parts could unfold into far more
 
 
 def rewritten(root: Node, variable: Node, rule: Callable[[Node], Node]) -> Node:
@@ -78,6 +80,36 @@ def column(matrix: Node, i: int) -> Node:
         return node.T[i].T
 
     return of(matrix, 0)
+
+
+def summands(root: Node) -> list[Node]:
+    """The terms of a sum, in order, each with its sign."""
+    terms: list[Node] = []
+    pending = [(root, False)]
+    while pending:
+        node, is_negated = pending.pop()
+        opens = node.symbols and len(terms) + len(pending) < MOST_SUMMANDS
+        if opens and node.op in ("add", "sub", "neg"):
+            pending.append((node.args[-1], is_negated != (node.op != "add")))
+            pending += [(arg, is_negated) for arg in node.args[:-1]]
+        else:
+            terms.append(-node if is_negated else node)
+    return terms
+
+
+def restacked(vector: Node) -> Node:
+    """A gradient comes as a sum of vectors that are mostly zeros. Many of them become one."""
+    entries, others, merged = [nodes.zeros()] * vector.size, [], 0
+    for term in summands(vector):
+        sign, inner = (-1, term.args[0]) if term.op == "neg" else (1, term)
+        padded = inner.args[0] if inner.op == "gather" else inner
+        if padded is inner or padded.op != "stack" or not nodes.is_literal(padded.args[-1], 0):
+            others.append(term)
+            continue
+        for i in np.flatnonzero(inner.data < padded.size - padded.args[-1].size).tolist():
+            entries[i] += sign * inner[i]
+        merged += 1
+    return nodes.total(others) + nodes.stack(entries) if merged > MOST_SCATTERED else vector
 
 
 def at_zero(node: Node, *variables: Node) -> Node:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dslc.compiler.derivation.rewriting import at_zero, polynomial, rewritten
+from dslc.compiler.derivation.rewriting import at_zero, polynomial, restacked, rewritten
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.degree import ZERO, degree, degrees, depends, is_zero
@@ -74,7 +74,7 @@ def quadratic(cost: Node, choice: Choice) -> Formula | None:
     if degree(cost, u) > 2:
         return None
     slope = gradient(polynomial(cost, u), u)
-    weight, pull = jacobian(slope, u), at_zero(slope, u)
+    weight, pull = jacobian(slope, u), restacked(at_zero(slope, u))
     if is_zero(weight):
         return Formula(
             nodes.where(apply("lt", 0, pull), choice.lower, choice.upper), switching=pull

@@ -102,8 +102,8 @@ def test_quantiles_pass_over_stopped_paths():
 
 def test_users_text_stays_text(tmp_path):
     path = tmp_path / "<b>$a^$.oc"
-    lines = f"# {MARKUP}\nhorizon 1\nstate 位置 = 1\ncontrol _u\nd位置/dt = _u\nrunning cost _u^2 + 位置^2"
-    path.write_text(lines, encoding="utf-8")
+    lines = "horizon 1\nstate 位置 = 1\ncontrol _u\nd位置/dt = _u\nrunning cost _u^2 + 位置^2"
+    path.write_text(f"# {MARKUP}\n{lines}", encoding="utf-8")
     made = dslc.report(path, out=tmp_path / "r.html")
     html = (tmp_path / "r.html").read_text("utf-8")
     page = Page(html)

@@ -86,3 +86,21 @@ def test_the_least_recently_used_entries_are_evicted(monkeypatch):
     cache.read("a")
     cache.write("c", entry)
     assert [cache.read(key) for key in "abc"] == [entry, None, entry]
+
+
+def test_threads_compile_run_and_unload_kernels_at_once(monkeypatch):
+    monkeypatch.setattr(kernels, "_MOST_LOADED", 2)
+    monkeypatch.setattr(machine, "_QUICK_CHARACTERS", 0)
+
+    def scaled(factor):
+        def build():
+            x = ca.SX.sym("x")
+            return ca.Function("f", [x], [factor * x])
+
+        values = np.arange(1000.0)[:, None]
+        kernel(f"times {factor}", build, ["varying"]).bind((1000,), [values], [values])()
+        return values.sum() / 499_500
+
+    factors = [2, 3, 4, 5, 6, 7] * 8
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(scaled, factors)) == factors
