@@ -39,7 +39,7 @@ def in_c(solution, folder, optimise="-O0"):
 
 
 def in_onnx(solution, folder):
-    path, _ = dslc.export(solution, "onnx", folder / "p.onnx").files
+    path, vectors = dslc.export(solution, "onnx", folder / "p.onnx").files
     onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -52,6 +52,9 @@ def in_onnx(solution, folder):
         *controls, stop, status = session.run(None, given)
         return (controls or [np.empty((len(times), 0))])[0], stop, status
 
+    table, size = np.loadtxt(vectors, delimiter=",", skiprows=1), solution.problem.x.size
+    found = np.column_stack(run(table[:, 1], table[:, 2 : 2 + size], table[:, 0].astype(int)))
+    np.testing.assert_allclose(found, table[:, 2 + size :], rtol=1e-9, atol=1e-12)
     return run
 
 

@@ -28,7 +28,8 @@ def summary(path: Path) -> str:
 
 def located(path: Path) -> Path:
     """The file, or else the shipped model of that bare name."""
-    return path if path.exists() or path.suffix else shipped().get(str(path), path)
+    is_file = path.exists() and not path.is_dir()
+    return path if is_file or path.suffix else shipped().get(str(path), path)
 
 
 def tables(path: Path) -> list[Path]:

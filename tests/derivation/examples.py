@@ -23,6 +23,10 @@ SOLVABLE = {
     + "control u[2] in [-0.3, [0.2, 1]]; dx = u dt + dW; running cost u'*diag([1, 3])*u",
     "moving_bounds": ONE + "control u in [-x^2, t]; dx = u dt + dW; running cost u^2",
     "bang_bang": TWO + "control u[2] in [-1, 2]; dx = x .* u dt + dW; running cost sum(u)",
+    "components": (
+        "horizon 1; state x[7] = ones(7)/2; control u[7]; dx[i]/dt = u[i] - u[1]/4 for i in 1..7; "
+        "running cost sum(i*u[i]^2 - x[i]*u[8 - i] for i in 1..7) + x'*u"
+    ),
     "concave": ONE + "control u in [-1, 2]; dx = u dt + dW; running cost -u^2",
     "switch": ONE + "control a in {-1, 0, 2}; dx = a dt + dW; running cost a*x",
     "quartic": ONE + "control u; dx = u dt + dW; running cost (2*u - 1)^4",

@@ -7,9 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dslc.dsl.errors import ModelError
 from dslc.plots import fields
-from dslc.plots.figures import COLOURS, STOP_COLOURS, Panel, model_name, save_figure
+from dslc.plots.figures import STOP_COLOURS, Panel, model_name, save_figure
 from dslc.plots.paths import path_panels, sample
 from dslc.plots.slices import Slices
 from dslc.solvers.solution import Solution
@@ -28,6 +30,8 @@ __all__ = [
     "save_figure",
     "solution_panels",
 ]
+
+MOST_CONTROLS, FEW_POINTS = 6, 30
 
 
 def solution_panels(solution: Solution, seed: int, full: bool) -> dict[str, list[Panel]]:
@@ -79,28 +83,24 @@ def plot_statistics(found: Statistics, path: Path, seed: int) -> None:
 def plot_table(table: Table, solution: Solution, path: Path) -> None:
     if len(table.swept) not in (1, 2):
         raise ModelError("--plot needs one or two --over")
-    ticks = [table.columns[name] for name in table.swept]
     *controls, value, stop = list(table.columns)[1 + solution.problem.x.size :]
-    stopped = table.columns[stop].astype(bool)
+    panels = [
+        partial(_draw_column, table, name, stop) for name in (value, *controls[:MOST_CONTROLS])
+    ]
+    save_figure(panels, model_name(solution.problem), path)
 
-    def panel(name: str) -> Panel:
-        def draw(axes: Any) -> None:
-            axes.set(title=name, xlabel=table.swept[0])
-            if len(ticks) == 1:
-                axes.plot(ticks[0], table.columns[name])
-                fields.shade_stops(axes, ticks[0], stopped)
-            else:
-                dots = axes.scatter(*ticks, c=table.columns[name], marker="s", rasterized=True)
-                axes.plot(
-                    *(tick[stopped] for tick in ticks), ".", color=STOP_COLOURS[0], markersize=2
-                )
-                axes.set(ylabel=table.swept[1])
-                axes.figure.colorbar(dots)
 
-        return draw
-
-    save_figure(
-        [panel(name) for name in (value, *controls[: len(COLOURS)])],
-        model_name(solution.problem),
-        path,
-    )
+def _draw_column(table: Table, name: str, stop: str, axes: Any) -> None:
+    found = [np.unique(table.columns[swept], return_inverse=True) for swept in table.swept]
+    ticks, places = zip(*found, strict=True)
+    values, stopped = (np.empty([len(own) for own in ticks]) for _ in range(2))
+    values[places], stopped[places] = table.columns[name], table.columns[stop]
+    axes.set(title=name, xlabel=table.swept[0])
+    if len(ticks) == 1:
+        axes.plot(ticks[0], values, marker="." * (len(values) < FEW_POINTS))
+        fields.shade_stops(axes, ticks[0], stopped > 0)
+        return
+    axes.figure.colorbar(axes.pcolormesh(*ticks, values.T, shading="nearest", rasterized=True))
+    axes.set(ylabel=table.swept[1])
+    if stopped.any() and min(stopped.shape) > 1:
+        axes.contourf(*ticks, stopped.T, [0.5, 1.5], colors=STOP_COLOURS[0], alpha=0.5)

@@ -38,7 +38,17 @@ def value_panels(slices: Slices, maps: bool) -> Iterator[Panel]:
     values = {label: f.value for label, (_, f) in _modes(slices).items() if f.value is not None}
     if "" in values:
         signed = {label: slices.problem.sign * value for label, value in values.items()}
-        yield from _panels(slices, "value", signed, maps)
+        if _is_local(slices) and slices.paths.is_single:
+            yield partial(_draw_along_path, slices, signed[""])
+        else:
+            yield from _panels(slices, "value", signed, maps)
+
+
+def _draw_along_path(slices: Slices, value: Node, axes: Any) -> str:
+    times, states = slices.paths.times, dict(enumerate(slices.paths.states[0].T))
+    axes.plot(times, slices.values(value, times, slices.problem.start, states))
+    axes.set(title="value", xlabel="t")
+    return "What is still to come, along the path."
 
 
 def policy_panels(slices: Slices, most: int, maps: bool) -> Iterator[Panel]:
