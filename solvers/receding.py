@@ -9,6 +9,9 @@ import numpy as np
 from dslc.dsl.arrays import Array
 
 
+LONGEST_TICK = 0.1  # of the horizon: a longer pause says nothing about the next
+
+
 class NoPlan(Exception):
     """No plan from this state has a finite cost. The next call starts afresh."""
 
@@ -23,6 +26,13 @@ def landed(times: Array, marks: Array) -> Array:
     places = np.clip(np.maximum.accumulate(nearest - rank), 1, len(times) - 1 - len(inside))
     moved[places + rank] = inside
     return np.sort(moved)
+
+
+def mean_over(times: Array, controls: Array, tick: float) -> Array:
+    """Of a plan. Its first control alone, held for a whole tick, could overshoot."""
+    ends = np.minimum(times - times[0], tick)
+    mean: Array = (ends[1:] - ends[:-1]) @ controls / ends[-1]
+    return mean
 
 
 class Replanner(Protocol):

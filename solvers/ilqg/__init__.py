@@ -12,16 +12,19 @@ constrained                the same under constraints, or with a free horizon
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any
 
 from dslc.compiler.features import Feature, features, is_random
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import why_not_riccati
+from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.scheme import INTEGRATORS
 from dslc.solvers.interface import Option, Request, Result, Solver
+from dslc.solvers.receding import Replanner
 
 _MOST_NUMBERS = 2**27  # in each of a few arrays
 # What a plan can promise only if nothing is random.
@@ -50,6 +53,17 @@ def _method(has_limits: bool, is_discrete: bool) -> Callable[[Problem, Request],
     from dslc.solvers.ilqg import continuous, realtime
 
     return realtime.solve_discrete if is_discrete else continuous.solve_continuous
+
+
+def replanner(problem: Problem, options: Mapping[str, Any], marks: Array) -> Replanner:
+    """For an Agent. `marks` are the times at which the data jump."""
+    if is_constrained(problem):
+        from dslc.solvers.ilqg.constrained.receding import ConstrainedPlanner
+
+        return ConstrainedPlanner(problem, options, marks)
+    from dslc.solvers.ilqg.receding import RecedingPlanner
+
+    return RecedingPlanner(problem, options, marks)
 
 
 def _run(problem: Problem, request: Request) -> Result:

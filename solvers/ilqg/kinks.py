@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dslc.compiler.margins import is_sum_of_squares
 from dslc.dsl import nodes
 from dslc.dsl.nodes import Node, apply
 
@@ -45,21 +46,6 @@ def _is_smooth_power(node: Node) -> bool:
     if node.op != "pow" or nodes.unnamed(node.args[0]).op not in ("abs", "norm"):
         return False
     return node.args[1].value is not None and bool((node.args[1].array >= 2).all())
-
-
-def is_sum_of_squares(node: Node) -> bool:
-    node = nodes.unnamed(node)
-    if node.value is not None:
-        return bool((node.value >= 0).all())
-    first, last = (node.args or (node,))[0], (node.args or (node,))[-1]
-    match node.op:
-        case "pow":
-            return last.value is not None and not np.any(last.value % 2)
-        case "mul" | "matmul" if first is last.T:
-            return node.size == 1
-        case "add" | "mul" | "sum":
-            return all(map(is_sum_of_squares, node.args))
-    return False
 
 
 class _Rounder:

@@ -76,8 +76,7 @@ def _build(problem: Problem) -> Plant:
     x, v = problem.x, nodes.symbol("v", problem.u.size)
     origin, unit, lower, upper = fixed_box(problem)
     drift, running = mean_rates(problem)
-    columns = [column for jump in problem.jumps for column in _jump_columns(jump)]
-    noise = nodes.beside([problem.diffusion, *columns], x.size)
+    noise = noise_columns(problem)
     drift, running, noise = substitute([drift, running, noise], {problem.u: origin + unit * v})
     noise, varying = _sorted_columns(noise, [x, v])
     rounded = round_kinks([drift, running, problem.terminal], x, v)
@@ -112,6 +111,11 @@ def mean_rates(problem: Problem) -> tuple[Node, Node]:
     shifts = (jump.rate * expectation(jump.shift, jump.size) for jump in problem.jumps)
     costs = (jump.rate * expectation(jump.cost, jump.size) for jump in problem.jumps)
     return nodes.total([problem.drift, *shifts]), nodes.total([problem.running, *costs])
+
+
+def noise_columns(problem: Problem) -> Node:
+    columns = [column for jump in problem.jumps for column in _jump_columns(jump)]
+    return nodes.beside([problem.diffusion, *columns], problem.x.size)
 
 
 def _jump_columns(jump: Jump) -> Iterator[Node]:

@@ -22,12 +22,11 @@ from dslc.solvers.ilqg.mesh import interpolate
 from dslc.solvers.ilqg.scheme import Scheme
 from dslc.solvers.ilqg.starts import guessed
 from dslc.solvers.ilqg.sweep import Tally
-from dslc.solvers.receding import NoPlan, landed
+from dslc.solvers.receding import LONGEST_TICK, NoPlan, landed, mean_over
 
 STEPS = 100
 MOST_DOUBLINGS = 5  # of the default steps, while they are too long for the dynamics
 _FIRST_STEP = 0.1  # of the mean step
-_LONGEST_TICK = 0.1  # of the horizon: a longer pause says nothing about the next
 _ABRUPT = 0.04  # of a control's size: its change over the first step
 _KINK_BIAS, _NARROW = 1e-4, 0.02
 _GOAL = Goal(1e-6, hasty=True)
@@ -81,18 +80,14 @@ class RecedingPlanner:
         if not (follows and self._follow(time, end, state)):
             self._start(time, end, state)
         tick, self.time, self.end, self.is_warm = time - self.time, time, end, True
-        is_held = follows and self.may_refine and 0 < tick <= _LONGEST_TICK * self.problem.end
-        place: Array = self._mean_over(tick) if is_held else self.discrete.controls[0].copy()
-        if self.discrete.plant.has_moving_bounds:
+        is_held = follows and self.may_refine and 0 < tick <= LONGEST_TICK * self.problem.end
+        plant, controls = self.discrete.plant, self.discrete.controls
+        place: Array = controls[0].copy()
+        if is_held:
+            place = mean_over(self.discrete.times, controls, tick).clip(plant.lower, plant.upper)
+        if plant.has_moving_bounds:
             return start_control(self.problem.starting(time, state), place)
         return place
-
-    def _mean_over(self, tick: float) -> Array:
-        """Of the plan. Its first control alone, held for a whole tick, could overshoot."""
-        times, plant = self.discrete.times, self.discrete.plant
-        weights = np.diff(np.minimum(times - times[0], tick))
-        mean: Array = weights @ self.discrete.controls / weights.sum()
-        return mean.clip(plant.lower, plant.upper)
 
     def _move(self, time: float, end: float) -> None:
         discrete, tick, length = self.discrete, time - self.time, end - time

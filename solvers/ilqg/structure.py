@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dslc.compiler.features import is_random
+from dslc.compiler.margins import sides, smooth_margins
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import quadratic_parts, why_not_riccati
 from dslc.compiler.timing import breakpoints
@@ -14,7 +15,6 @@ from dslc.dsl.degree import degree, depends
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.model import Jump
 from dslc.dsl.nodes import TIME, Node
-from dslc.solvers.ilqg.constrained.margins import sides, smooth_margins
 
 _TIMES = 129  # at which a curvature that varies is read
 _ROUGH = ("abs", "sign", "min", "max", "where", "norm", "sqrt", "log", "smallest", "largest")

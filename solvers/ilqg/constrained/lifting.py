@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dslc.compiler.margins import entry, pieces, square
 from dslc.dsl import nodes
 from dslc.dsl.nodes import Node
-from dslc.solvers.ilqg.constrained.margins import entry, pieces, square
 
 _RISING = ("add", "sum", "named", "gather", "transpose", "stack", "exp", "max", "min")
 _NEVER_NEGATIVE = ("abs", "norm", "exp", "sqrt")

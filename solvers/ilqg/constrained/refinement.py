@@ -104,18 +104,25 @@ class Refiner:
         if optimum.miss:
             reason = why_infeasible(self.form, optimum, is_convex(self.problem))
             raise Unsolved(reason, "infeasible")
+        self.require_tight(optimum)
+        return optimum
+
+    def require_tight(self, optimum: Optimum) -> None:
+        """A path whose lifts in the dynamics exceed their kinks is no path of the model."""
         if self.form.relaxed:
             slack = self.workspace(optimum.path.shares).survey(optimum.path.z).margins
             slack = np.diff(optimum.path.shares)[:, None] * slack[:-1] / optimum.units.rows
             if any(slack[:, rows].min(axis=1).sum() > self.leeway for rows in self.form.relaxed):
-                raise Unsolved(
-                    "a length of controls in the dynamics is not kept as small as it can be"
-                )
-        return optimum
+                raise Unsolved("a kink in the dynamics cannot be lifted")
 
     def first(self) -> Level:
-        """On the coarsest mesh that meets the constraints and follows the dynamics."""
-        shares, miss = self._first_mesh(), math.inf
+        level = self.coarse(self._first_mesh())
+        self.feasible(level.optimum)
+        return level
+
+    def coarse(self, shares: Array) -> Level:
+        """On this mesh, cut until it follows the dynamics and, if it can, meets the constraints."""
+        miss = math.inf
         for attempts_left in reversed(range(_ATTEMPTS)):
             work = self.workspace(shares)
             is_last = not attempts_left or 16 * len(shares) > self.most_steps
@@ -133,7 +140,6 @@ class Refiner:
                     break
                 miss = best.misses.sum() or math.inf
             shares = mesh.split(shares, 4)
-        self.feasible(best)
         return level
 
     def _first_mesh(self) -> Array:

@@ -11,6 +11,7 @@ from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
 from dslc.solvers.ilqg import mesh
 from dslc.solvers.ilqg.constrained.feedback import constrained_policy, control_at, times_of
+from dslc.solvers.ilqg.constrained.noise import is_additive, with_premium
 from dslc.solvers.ilqg.constrained.optimum import Optimiser, Optimum
 from dslc.solvers.ilqg.constrained.refinement import Level, Refiner, by_refiner, first_place
 from dslc.solvers.ilqg.constrained.search import best_start
@@ -19,12 +20,25 @@ from dslc.solvers.ilqg.structure import is_convex
 from dslc.solvers.interface import Check, Request, Result
 from dslc.solvers.policy import Policy
 
+_UNSIMULATED = ("The value is that of the plan; the policy has not been simulated with noise.",)
 _METHOD = "iLQG with an interior-point method"
+_NOISY_ROUNDS = 8
 _DISCRETE_SHARE = 0.01  # of the tolerance, for a problem whose steps are fixed
 
 
 def solve_constrained(problem: Problem, request: Request) -> Result:
-    return by_refiner(problem, request, _solved)
+    result = by_refiner(problem, request, _solved)
+    for _ in range(0 if is_additive(problem) else _NOISY_ROUNDS):
+        assert result.policy is not None and result.value is not None
+        priced, before = with_premium(problem, result.policy()), result.value
+        result = by_refiner(priced, replace(request, warm=result.policy()), _solved)
+        if abs((result.value or 0.0) - before) <= request.allowed(before):
+            break
+    if request.check and "steps" in request.options and not is_random(problem):
+        return simulated(problem, request, result, replaces=False)
+    if is_random(problem) and result.error is not None:
+        return simulated(problem, request, result, replaces=True)
+    return replace(result, notes=_UNSIMULATED) if is_random(problem) else result
 
 
 def _solved(refiner: Refiner) -> Result:
@@ -45,8 +59,6 @@ def _solved(refiner: Refiner) -> Result:
         assert result.policy is not None
         fixed = _on_fixed_steps(refiner, steps, result.policy())
         result = replace(result, control=fixed.control, policy=fixed.policy, details=fixed.details)
-    if steps or is_random(problem):
-        result = simulated(problem, request, result, replaces=is_random(problem))
     return result
 
 

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dslc.compiler.margins import sides, smooth_margins
 from dslc.compiler.problem import Problem
 from dslc.compiler.program import Program
 from dslc.compiler.timing import breakpoints
@@ -25,7 +26,6 @@ from dslc.dsl.evaluate import substitute
 from dslc.dsl.model import Constraint
 from dslc.dsl.nodes import TIME, Node, apply
 from dslc.solvers.ilqg.constrained.lifting import Lifter
-from dslc.solvers.ilqg.constrained.margins import sides, smooth_margins
 from dslc.solvers.ilqg.kinks import round_kinks
 from dslc.solvers.ilqg.plant import fixed_box, mean_rates
 

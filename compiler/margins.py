@@ -10,10 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from dslc.dsl import nodes
 from dslc.dsl.model import Constraint
 from dslc.dsl.nodes import Node, apply
-from dslc.solvers.ilqg.kinks import is_sum_of_squares
 
 _SEEN_THROUGH = ("sub", "neg", "abs", "max", "min")
 
@@ -67,6 +68,21 @@ def square(node: Node) -> Node | None:
     if node.op in ("norm", "abs"):
         return apply("sum", node.args[0] ** 2)
     return node.args[0] if node.op == "sqrt" and is_sum_of_squares(node.args[0]) else None
+
+
+def is_sum_of_squares(node: Node) -> bool:
+    node = nodes.unnamed(node)
+    if node.value is not None:
+        return bool((node.value >= 0).all())
+    first, last = (node.args or (node,))[0], (node.args or (node,))[-1]
+    match node.op:
+        case "pow":
+            return last.value is not None and not np.any(last.value % 2)
+        case "mul" | "matmul" if first is last.T:
+            return node.size == 1
+        case "add" | "mul" | "sum":
+            return all(map(is_sum_of_squares, node.args))
+    return False
 
 
 def _is_positive(node: Node) -> bool:
