@@ -8,7 +8,6 @@ import numpy as np
 
 from dslc.dsl.arrays import Array
 
-
 LONGEST_TICK = 0.1  # of the horizon: a longer pause says nothing about the next
 
 

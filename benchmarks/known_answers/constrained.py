@@ -42,7 +42,8 @@ def speed_limit(rng):
 def least_fuel(rng):
     """Thrust, coast and brake, along a line in the plane."""
     L, T, angle = unit(rng), pick(rng, 2.1, 6), pick(rng, 0, 6)
-    text = f"""param L = {L}\nhorizon {T}\nstate x[2] = L*[cos({angle}), sin({angle})], v[2] = [0, 0]
+    text = f"""param L = {L}\nhorizon {T}
+        state x[2] = L*[cos({angle}), sin({angle})], v[2] = [0, 0]
         control u[2]\n{MASS}\nconstraint norm(u) <= L
         terminal constraint x == 0 and v == 0\nrunning cost norm(u)"""
     return text, L * (T - sqrt(T * T - 4))

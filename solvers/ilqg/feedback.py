@@ -24,8 +24,11 @@ from dslc.solvers.ilqg.plant import plant_of
 from dslc.solvers.policy import Feedback, Policy, piecewise
 
 
-def half_rises(times: Array, controls: Array) -> Array:
-    """How much each control rises from the middle of a step to its end."""
+def half_rises(times: Array, controls: Array, is_strict: bool = False) -> Array:
+    """How much each control rises from the middle of a step to its end.
+
+    If `is_strict`, a step is held unless the control is plainly smooth on both sides of it.
+    """
     if len(controls) < 3:
         return np.zeros_like(controls)
     lengths = np.diff(times)[:, None]
@@ -33,6 +36,10 @@ def half_rises(times: Array, controls: Array) -> Array:
     left, right = slopes[:-1], slopes[1:]
     limit = np.where(left * right > 0, 2 * np.minimum(np.abs(left), np.abs(right)), 0.0)
     inner = np.clip((left + right) / 2, -limit, limit)
+    if is_strict:
+        is_even = np.abs(left - right) <= limit / 2
+        is_even[1:-1] &= is_even[2:] | is_even[:-2]
+        inner *= is_even
     return np.concatenate([inner[:1], inner, inner[-1:]]) * lengths / 2
 
 
@@ -92,9 +99,12 @@ def _cubic_path(problem: Problem, plan: Plan, first: Array, last: Array) -> Node
 
 
 def policy_of(
-    problem: Problem, level: Expansion, value: float, place: Array | None, is_cubic: bool = False
+    problem: Problem, level: Expansion, value: float, place: Array | None, is_exact: bool = False
 ) -> Policy:
-    """It has this value and this v at the start. With no `place`, v is held over each step."""
+    """It has this value and this v at the start. With no `place`, v is held over each step.
+
+    If `is_exact`, the path must be the one that the control leads to, as constraints need.
+    """
     plant, plan, times = plant_of(problem), level.plan, level.plan.times
     assert plan.gains is not None
 
@@ -105,11 +115,11 @@ def policy_of(
     def joined(name: str, values: Array) -> Node:
         return linear(name, values[:-1], values[1:])
 
-    rises = 0.0 if place is None else half_rises(times, plan.controls)
+    rises = 0.0 if place is None else half_rises(times, plan.controls, is_exact)
     first, last = plan.controls - rises, plan.controls + rises
     if place is not None:
         first[0] = place
-    path = _cubic_path(problem, plan, first, last) if is_cubic else joined("path", plan.states)
+    path = _cubic_path(problem, plan, first, last) if is_exact else joined("path", plan.states)
     offset = problem.x - path
     gains = joined("gains", np.concatenate([plan.gains, plan.gains[-1:]]))
     v = linear("plan", first, last) + gains @ offset

@@ -59,7 +59,7 @@ def constrained_policy(
     factors = discount_factors(times, float(problem.discount))
     worth = ((a.T / factors).T for a in (values, path.costates[:, :n], curvatures[:, :n, :n]))
     place = None if place is None else place[:m]
-    policy = policy_of(problem, Expansion(plan, *worth), value, place, is_cubic=True)
+    policy = policy_of(problem, Expansion(plan, *worth), value, place, is_exact=True)
     feedback = policy.modes[problem.mode]
     if control_rows(problem):
         central = piecewise(

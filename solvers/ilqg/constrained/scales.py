@@ -10,6 +10,7 @@ import numpy as np
 from dslc.dsl.arrays import Array
 from dslc.solvers.ilqg.constrained.workspace import Units, Workspace
 
+_FAR = 1e8
 _PROBE = 0.2  # of each unit
 
 
@@ -32,42 +33,63 @@ def control_units(work: Workspace, z: Array) -> Array:
     n, halves = work.n, (work.form.upper - work.form.lower) / 2
     sizes = _largest(z[:-1, n:])
     units = np.where(halves < np.inf, halves, np.where(sizes > 0, sizes, 1.0))
-    unknown = np.flatnonzero((halves == np.inf) & (sizes == 0))
-    if len(unknown):
+    unknown = np.flatnonzero((halves == np.inf) & (sizes == 0)).tolist()
+    own = work.form.origin.size  # the others are lifts
+    if pending := [i for i in unknown if i < own]:
         effect = _Effect(work, z)
-        for i in unknown[unknown < work.form.origin.size]:
-            units[i] = _effective_size(partial(effect, n + i))
-        units[unknown[unknown >= work.form.origin.size]] = (
-            units[: work.form.origin.size].max(initial=0) or 1
-        )
+        found = {i: _effective_size(partial(effect, i)) for i in pending}
+        units[pending] = [size or 1.0 for size in found.values()]
+        known = [i for i in range(own) if found.get(i, 1.0)]
+        # A control that moves nothing of known size is given the cost of the others.
+        if len(known) < own and (
+            price := max((effect.price(i, units[i]) for i in known), default=0)
+        ):
+            for i in set(pending) - set(known):
+                units[i] = _effective_size(lambda size, i=i: effect.price(i, size) / price) or 1.0  # type: ignore[misc]
+    units[[i for i in unknown if i >= own]] = units[:own].max(initial=0.0) or 1.0
     return units
 
 
 class _Effect:
-    """Of a steady push on one control: on the states, and on the rows that hold controls."""
+    """Of a steady push on one control: on the states and the constraints, beside their sizes."""
 
     def __init__(self, work: Workspace, z: Array) -> None:
-        self.work, self.z, self.rows = work, z, work.form.of_kind("control")
-        self.rows = [i for i in self.rows if work.form.rows[i].limit is not None]
+        self.work, self.z = work, z
+        self.rows = [i for i, row in enumerate(work.form.rows) if row.limit is not None]
         self.unpushed = self._outcome(z)
         sizes = np.append(_largest(z[:, : work.n]), _largest(self.unpushed[:, work.n :]))
         self.weights = 1 / np.where(sizes > 0, sizes, np.inf)
 
-    def _outcome(self, z: Array) -> Array:
-        states = self.work.rolled(z)[:, : self.work.n]
-        return (
-            np.hstack([states, self.work.survey(z).margins[:, self.rows]]) if self.rows else states
-        )
+    def __call__(self, control: int, size: float) -> float:
+        changes = self._outcome(self._pushed(control, size)) - self.unpushed
+        return float((_largest(changes) * self.weights).max())
 
-    def __call__(self, column: int, size: float) -> float:
+    def price(self, control: int, size: float) -> float:
+        pushed, unpushed = (
+            self.work.survey(z).costs for z in (self._pushed(control, size), self.z)
+        )
+        return float(_largest((pushed - unpushed)[:, None])[0])
+
+    def _pushed(self, control: int, size: float) -> Array:
         z = self.z.copy()
-        z[:, column] += -size if self.work.form.upper[column - self.work.n] < np.inf else size
-        return float((_largest(self._outcome(z) - self.unpushed) * self.weights).max())
+        z[:, self.work.n + control] += -size if self.work.form.upper[control] < np.inf else size
+        return z
+
+    def _outcome(self, z: Array) -> Array:
+        rolled = self.work.rolled(z)
+        return np.hstack([rolled[:, : self.work.n], self.work.survey(rolled).margins[:, self.rows]])
 
 
 def _effective_size(effect: Callable[[float], float]) -> float:
-    """Where the effect is about 1. That of an angle never grows, and it keeps the size 1."""
+    """Where the effect is about 1. That of an angle never grows, and it keeps the size 1.
+
+    Zero if there is no effect at all.
+    """
     size, found = 1.0, effect(1.0)
+    if not found:  # it may have been lost in rounding
+        size, found = _FAR, effect(_FAR)
+    if not found:
+        return 0.0
     for _ in range(12):
         if 0.2 < found < 5 or not found:
             break
