@@ -72,7 +72,7 @@ def breach(course: Course, tally: Tally) -> Fault | None:
     if step.loop.terms.lenient and tally.count > 1:  # a rare breach among much overshoot
         is_rule = np.array([limit.rule is not None for limit in step.limits])
         is_real |= is_rule & (gauges["coarse depth"].highest <= (1 + AGREEMENT) * depth.highest)
-    found = np.flatnonzero(_is_deep(course, tally) & is_real)
+    found = np.flatnonzero(_is_deep(course, tally) & is_real & (depth.highest < HUGE))
     if not len(found):
         return None
     first, rules = step.limits[found[0]], (step.limits[i].rule for i in found)

@@ -104,8 +104,11 @@ class _Refinement:
         persists = found.is_sound or tally.faults[-1] >= max(0.7 * tally.faults[1], 1)
         if not (last_try or (persists and course.steps >= SURE_STEPS)):
             return None
-        fault = faults.breach(course, tally) if found.is_sound else None
-        fault = fault or faults.undefined_cost(course, tally)
+        undefined = None if found.is_sound else faults.undefined_cost(course, tally)
+        # What has no value on a wall is the lesser cause, where paths really go through it.
+        breach = None if undefined and undefined.unstable else faults.breach(course, tally)
+        fault = breach or undefined
+        assert fault is not None
         if fault.unstable and not last_try:
             return None
         if best and fault.overflow and not (best.is_settling and tally.faults[-1]):

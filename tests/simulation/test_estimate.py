@@ -129,6 +129,7 @@ DRIVEN = "horizon 2; state x = 1; control u; dx/dt = u; running cost x;"
         ),
         ("horizon inf; discount 0.1; state x = 1; dx/dt = 0.2*x; running cost x", None, "settling"),
         (DRIVEN + "constraint x >= 0", lambda x: -1.0, "breaks `constraint x >= 0`"),
+        (DRIVEN + "constraint x >= 0; running cost 1/x", lambda x: -1.0, "breaks `constraint x"),
         (DRIVEN + "constraint abs(u) <= 0.5", lambda x: -x, "breaks `constraint abs(u)"),
         (DRIVEN + "terminal constraint x == 0", lambda x: -0.4, "breaks `terminal constraint"),
     ],
