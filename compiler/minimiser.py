@@ -275,12 +275,19 @@ class _Search:
 
 
 def _creases(objective: Node, u: Node) -> Iterator[Node]:
-    """Scalars at whose zeros the objective bends or breaks."""
-    for node in nodes.walk([objective], lambda node: u.symbols.isdisjoint(node.symbols)):
-        if node.op in ("abs", "sign", "min", "max", "lt", "le", "eq", "ne") and node.symbols:
-            gap = node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0]
-            entries = (nodes.reshape(gap, gap.size)[i] for i in range(gap.size))
-            yield from (entry for entry in entries if depends(entry, u))
+    """Scalars at whose zeros the objective bends or breaks, or has a well however narrow."""
+
+    def under(roots: list[Node], ops: tuple[str, ...]) -> list[Node]:
+        held = nodes.walk(roots, lambda node: u.symbols.isdisjoint(node.symbols))
+        return [node for node in held if node.op in ops and depends(node, u)]
+
+    bends = under([objective], ("abs", "sign", "min", "max", "lt", "le", "eq", "ne"))
+    gaps = [n.args[0] - n.args[1] if len(n.args) == 2 else n.args[0] for n in bends]
+    bells = under([node.args[-1] for node in under([objective], ("exp", "div"))], ("pow",))
+    gaps += [n.args[0] for n in bells if n.args[0].symbols <= u.symbols and n.args[0].args]
+    for gap in gaps:
+        entries = (nodes.reshape(gap, gap.size)[i] for i in range(gap.size))
+        yield from (entry for entry in entries if depends(entry, u))
 
 
 def _best(trials: Iterable[Trial]) -> Trial:

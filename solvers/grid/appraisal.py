@@ -50,6 +50,8 @@ def appraise(
             return None
         if found.value - found.error > optimum.value + optimum.error:
             return None
+        if found.value + found.error < optimum.value - 3 * optimum.error:
+            return None  # the paths have missed something rare that the grid sees
         if found.error <= request.allowed(found.value):
             return Appraisal(found.value, found.error, found.paths)
         allowed = 0.97 * request.allowed(found.value)

@@ -14,6 +14,7 @@ from dslc.compiler.problem import Mode
 from dslc.dsl.arrays import Array
 from dslc.solvers.grid import sweeps
 from dslc.solvers.grid.chooser import Chooser
+from dslc.solvers.grid.exits import SURE
 from dslc.solvers.grid.jumps import Landings
 from dslc.solvers.grid.kernels import bind
 from dslc.solvers.grid.lattice import Lattice, Row
@@ -42,8 +43,7 @@ class Equation:
         self.differences, self.reference = np.zeros((2, *self.links.shape))
         self.sudden = np.zeros((scheme.sudden.size, count))
         self.landings = [
-            Landings(leap, lattice, plan.points, plan.monotone, self.time, self.control)
-            for leap in scheme.leaps
+            Landings(leap, lattice, plan, self.time, self.control) for leap in scheme.leaps
         ]
         width = len(self.links) + sum(landings.width for landings in self.landings)
         self.chain = sweeps.empty_chain(count, width, lattice.shape[-1], len(lattice.axes) <= 1)
@@ -125,6 +125,10 @@ class Equation:
                     margin = np.where(on_edge & (margin == 0), -1e-300, margin)
                 elif axis.kind(side) == "exit":  # rounding may leave the wall a hair inside
                     margin = np.where(on_edge & (margin < 0), 0.0, margin)
+                if axis.terrain.noisy:  # or the only node of an exit that is thinner than a cell
+                    beside = margin[self.links[4 * a + 1 + side]]
+                    grazes = (-SURE < beside) & (1e-9 * beside < margin) & (margin < -1e-300)
+                    margin = np.where(grazes, 0.0, margin)
         self.exited = margin >= 0
         self._exit_cost = self._defined(cost, self.exited)
         cost = np.where(self.exited, self._exit_cost, cost)

@@ -25,9 +25,10 @@ from dslc.dsl.nodes import TIME, Node, apply
 from dslc.solvers.grid.exits import combined_exit, exit_stops
 from dslc.solvers.grid.kernels import bind
 from dslc.solvers.grid.lattice import Lattice
+from dslc.solvers.grid.plan import Plan
 from dslc.solvers.grid.terrain import continuous_indices
 
-STEEPEST = 40.0  # the largest exponent that risk aversion is given
+STEEPEST = 40.0  # the largest exponent that risk aversion is given, before any widening
 
 
 def moves_with(jump: Jump, *variables: Node) -> bool:
@@ -111,17 +112,25 @@ def interpolation_terms(problem: Problem, jump: Jump) -> int:
     return int(4 ** sum(not is_zero(jump.shift[k]) for k in continuous_indices(problem)))
 
 
-def outcome_count(law: Law | None, points: int) -> int:
+def outcome_count(law: Law | None, points: int, widenings: int) -> int:
     if law is None:
         return 1
-    return int((law.arguments[0].size if law.kind == "choice" else points) ** law.symbol.size)
+    each = law.arguments[0].size if law.kind == "choice" else len(_middles(law, points, widenings))
+    return int(each**law.symbol.size)
 
 
-def quadrature(law: Law | None, points: int) -> tuple[Array, Array]:
+def _middles(law: Law, points: int, widenings: int) -> Array:
+    """Of cells of (0, 1). Each widening adds cells in the tails, which may hold all the cost."""
+    more = points // 8 * widenings
+    first, last = -more * (law.kind == "normal"), more * (law.kind != "uniform")
+    return (np.arange(first, points + last) + 0.5) / points
+
+
+def quadrature(law: Law | None, points: int, widenings: int) -> tuple[Array, Array]:
     """The source of each outcome, by rows, and its weight."""
     if law is None:
         return np.empty((1, 0)), np.ones(1)
-    middles = (np.arange(points) + 0.5) / points
+    middles = _middles(law, points, widenings)
     if law.kind == "choice":
         sources, weights = np.eye(law.arguments[0].size), np.ones(law.arguments[0].size)
     else:
@@ -142,10 +151,11 @@ class Landings:
     """A jump on one lattice, at the time and the control that the given arrays hold."""
 
     def __init__(
-        self, leap: Leap, lattice: Lattice, points: int, monotone: bool, time: Array, control: Array
+        self, leap: Leap, lattice: Lattice, plan: Plan, time: Array, control: Array
     ) -> None:
-        self.leap, self.lattice, self.monotone = leap, lattice, monotone
-        sources, self.weights = quadrature(leap.law, points)
+        self.leap, self.lattice, self.monotone = leap, lattice, plan.monotone
+        sources, self.weights = quadrature(leap.law, plan.points, plan.widenings)
+        self.steepest = min(STEEPEST * 2**plan.widenings, 640)
         count, size = len(sources), lattice.size
         facts, landing = np.empty((count, 5, size)), np.empty((count, len(lattice.states), size))
         inputs = [time, sources[:, None], lattice.states, control]
@@ -198,9 +208,9 @@ class Landings:
         inside = self._changes(value)
         if self.leap.steered:  # the cut-off domain must not look like free insurance
             inside += self.overshoot * (np.abs(inside) + np.abs(value)[:, None])
-        felt = _felt(inside + self.toll + paid, caution)
+        felt = self._felt(inside + self.toll + paid, caution)
         if self.leap.may_exit:
-            out = _felt(self._payoff + paid - value[:, None], caution)
+            out = self._felt(self._payoff + paid - value[:, None], caution)
             felt += np.where(self.leaves > 0, self.leaves * (out - felt), 0)
         mean = (felt * self._chance) @ self.weights
         return np.log1p(np.maximum(caution * mean, 1e-16 - 1)) / caution if caution else mean
@@ -212,30 +222,30 @@ class Landings:
         kill = np.zeros(len(value))
         if caution:
             inside = self._changes(value)
-            tilt = _tilt(inside + paid, caution)
-            source = _sum(stay, _felt(inside + paid, caution) - tilt * inside)
+            tilt = self._tilt(inside + paid, caution)
+            source = _sum(stay, self._felt(inside + paid, caution) - tilt * inside)
             stay *= tilt
         else:
             source = _sum(stay, paid)
         if self.leap.may_exit:
             change = self._payoff + self._cost - value[:, None]
-            kill = _sum(rates * self.leaves, _tilt(change, caution))
-            source += _sum(rates * self.leaves, _felt(change, caution)) + kill * value
+            kill = _sum(rates * self.leaves, self._tilt(change, caution))
+            source += _sum(rates * self.leaves, self._felt(change, caution)) + kill * value
         broken = ~np.isfinite(source + stay.sum(1)) | (self.lost & (rates != 0)).any(1)
         if broken.any():
             stay[broken], kill[broken], source[broken] = 0, 0, math.nan
         weights[:] = (stay[..., None] * self.blend.shares).reshape(len(value), -1)
         return kill, source
 
+    def _tilt(self, change: Array, caution: float) -> Array:
+        return np.exp(np.minimum(caution * change, self.steepest))
+
+    def _felt(self, change: Array, caution: float) -> Array:
+        return (
+            np.expm1(np.minimum(caution * change, self.steepest)) / caution if caution else change
+        )
+
 
 def _sum(rates: Array, amounts: Array) -> Array:
     """What never happens may be undefined."""
     return np.asarray(np.where(rates != 0, rates * amounts, 0).sum(1))
-
-
-def _tilt(change: Array, caution: float) -> Array:
-    return np.exp(np.minimum(caution * change, STEEPEST))
-
-
-def _felt(change: Array, caution: float) -> Array:
-    return np.expm1(np.minimum(caution * change, STEEPEST)) / caution if caution else change

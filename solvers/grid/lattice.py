@@ -179,5 +179,7 @@ def _surroundings(axis: Axis, knots: Array, monotone: bool) -> Array:
         for side, inward in ((0, 1), (1, -1)):
             rows[Row.SMOOTH, -side] = 0
             rows[Row.INWARD, -side] = 0 if axis.kind(side) == "porous" else inward
-            rows[Row.MIRROR, -side] = axis.kind(side) == "reflect"
+            # Paths that stuck at a cut-off end would keep a bubble's worth, however far it lay.
+            is_far = axis.terrain.walls[side].kind == "none" and axis.terrain.erupts
+            rows[Row.MIRROR, -side] = axis.kind(side) == "reflect" or is_far
     return rows

@@ -35,7 +35,7 @@ class Size:
         return 600 * self.nodes + 40 * self.links
 
 
-def size_of(problem: Problem, cells: list[int], points: int) -> Size:
+def size_of(problem: Problem, cells: list[int], points: int, widenings: int = 0) -> Size:
     def per_node() -> tuple[int, int]:
         integers = problem.state_limits[np.array(problem.state_kinds) == "integer"]
         count = math.prod(int(high - low) + 1 for low, high in integers) * len(modes(problem))
@@ -49,7 +49,8 @@ def size_of(problem: Problem, cells: list[int], points: int) -> Size:
         "grid terms", lambda: [interpolation_terms(problem, j) for j in problem.jumps]
     )
     width += sum(
-        n * outcome_count(j.size, points) for n, j in zip(terms, problem.jumps, strict=True)
+        n * outcome_count(j.size, points, widenings)
+        for n, j in zip(terms, problem.jumps, strict=True)
     )
     return Size(count, count * width)
 

@@ -123,7 +123,8 @@ class Refinement:
         return March(self.problem, plan, self.deadline).solve(near if same else None)
 
     def _size(self, plan: Plan) -> Size:
-        return size_of(self.problem, [int(axis.cells.sum()) for axis in plan.axes], plan.points)
+        cells = [int(axis.cells.sum()) for axis in plan.axes]
+        return size_of(self.problem, cells, plan.points, plan.widenings)
 
     def _work(self, plan: Plan) -> float:
         steps = sum(len(times) for times in clock.stretches(self.problem, plan))

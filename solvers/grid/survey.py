@@ -109,7 +109,7 @@ def _plan(
 ) -> Plan:
     box, axes = problem.state_limits.copy(), []
     # Beside a sliver of a cell, the stencil for correlation is unstable.
-    nearest = 0.35 if schemes(problem)[problem.mode].pairs else 0.02
+    nearest = 0.35 if schemes(problem)[problem.mode].pairs else 1e-4
     for terrain, core in zip(lands, cores, strict=True):
         k = terrain.index
         axes.append(axis_around(terrain, core, problem.start[k], CELLS[len(lands)], nearest))

@@ -12,6 +12,7 @@ import numpy as np
 from dslc.compiler.failures import modes
 from dslc.compiler.laws import outcomes
 from dslc.compiler.problem import Problem
+from dslc.compiler.timing import breaks_in
 from dslc.dsl import nodes
 from dslc.dsl.arrays import COMPARISONS, Array
 from dslc.dsl.degree import degrees, depends, is_zero
@@ -21,7 +22,7 @@ from dslc.dsl.nodes import TIME, Node
 from dslc.solvers.grid.exits import aligned_margins, has_exited
 
 SAMPLES = 64
-MOST_LANDMARKS = 12
+MOST_LANDMARKS, MOST_CROSSINGS = 12, 6
 _BENDS = (*COMPARISONS, "min", "max", "abs", "sign")
 
 # pole: paths come ever closer, so the axis is logarithmic.  natural: the dynamics turn back.
@@ -43,6 +44,7 @@ class Terrain:
     landmarks: Array  # where an expression bends or changes sign, the bends first
     noisy: bool
     periodic: bool
+    erupts: bool = False  # whether its noise grows faster than it does, far out
 
     @property
     def is_logarithmic(self) -> bool:
@@ -113,7 +115,7 @@ def terrains(problem: Problem) -> list[Terrain]:
 
 
 def _terrain(problem: Problem, k: int) -> Terrain:
-    marks = problem.remember("grid landmarks", lambda: list(_landmarks(problem)))
+    marks = _marks(problem)
     landmarks = np.array([*dict.fromkeys(m.place for m in marks if m.index == k)][:MOST_LANDMARKS])
     noisy = not is_zero(problem.diffusion[k])
     low, high = problem.state_limits[k]
@@ -122,17 +124,56 @@ def _terrain(problem: Problem, k: int) -> Terrain:
     walls = _wall(problem, k, 1, landmarks), _wall(problem, k, -1, landmarks)
     if walls[0].place == walls[1].place:  # the state is stuck where it starts
         walls = Wall(low, "none"), Wall(high, "none")
-    return Terrain(k, walls, landmarks, noisy, False)
+    return Terrain(k, walls, landmarks, noisy, False, _erupts(problem, k))
 
 
-def _landmarks(problem: Problem) -> Iterator[Threshold]:
+def _erupts(problem: Problem, k: int) -> bool:
+    """Such a state is no martingale even with no drift: it comes back from any height at once."""
+    if not depends(problem.diffusion[k], problem.x):
+        return False
+    states = np.tile(problem.start[:, None], (2, 1, 1))
+    states[:, k, 0] = (problem.start[k] or 1) * np.array([1e4, 1e6])
+    inputs = {TIME: np.full((1, 1), problem.start_time), problem.x: states}
+    inputs[problem.u] = np.ones((problem.u.size, 1))
+    near, far = np.abs(evaluate([problem.diffusion[k]], inputs)[0]).max((1, 2))
+    return bool(far > 110 * near)
+
+
+def _marks(problem: Problem) -> list[Threshold]:
+    return problem.remember("grid landmarks", lambda: _landmarks(problem))
+
+
+def _landmarks(problem: Problem) -> list[Threshold]:
     x = problem.x
     order = [n for n in nodes.walk(problem.expressions()) if n.symbols and n.symbols <= x.symbols]
     gaps = [n.args[0] - n.args[1] if n.args[1:] else n.args[0] for n in order if n.op in _BENDS]
+    sharp = [n.args[0] - n.args[1] for n in order if n.op in COMPARISONS]
     gaps += [n.args[1] - knot for n in order if n.op == "locate" for knot in n.args[0].array.flat]
     gaps += [n for n in order if n.op in ("add", "sub")]
     scalars = [entry for gap in gaps[:64] if gap.size <= x.size for entry in entries(gap)]
-    return filter(None, (threshold(problem, scalar) for scalar in dict.fromkeys(scalars)))
+    found = {scalar: threshold(problem, scalar) for scalar in dict.fromkeys(scalars)}
+    straight = [mark for mark in found.values() if mark]
+    curved = [gap for gap in sharp[:MOST_LANDMARKS] if gap.size == 1 and not found.get(gap)]
+    return [*(mark for gap in curved for mark in _crossings(problem, gap, straight)), *straight]
+
+
+def _crossings(problem: Problem, gap: Node, known: list[Threshold]) -> list[Threshold]:
+    """Where a curved function of one state changes sign, as abs(x - a) - w does, however briefly."""
+    x = problem.x
+    held = [k for k in range(x.size) if degrees([gap], {x: np.eye(x.size)[k]})[0].item() > 0]
+    if len(held) != 1 or not gap.symbols <= x.symbols or held[0] not in continuous_indices(problem):
+        return []
+    k, along = held[0], nodes.symbol("along")
+    (gap,) = substitute([gap], {x: along * np.ones((x.size, 1))})
+    places = [problem.start[k], *(mark.place for mark in known if mark.index == k)]
+    reach = 4 * (np.ptp(places) or abs(places[0]) or 2.5)
+    ends = breaks_in([nodes.apply("le", gap, 0)], along, min(places) - reach, max(places) + reach)
+    signs = np.sign(
+        evaluate([gap], {along: ((ends[1:] + ends[:-1]) / 2)[:, None, None]})[0].ravel()
+    )
+    found = zip(ends[1:-1], signs[:-1], signs[1:], strict=True)
+    marks = [Threshold(k, float(at), after) for at, before, after in found if before * after < 0]
+    return marks if len(marks) <= MOST_CROSSINGS else []
 
 
 def _wall(problem: Problem, k: int, inward: int, landmarks: Array) -> Wall:
@@ -159,8 +200,11 @@ def _written_walls(problem: Problem, k: int, inward: int) -> Iterator[Wall]:
     porous = porous and not has_exited(problem)
     for margin in aligned_margins(problem):
         found = threshold(problem, margin)
-        if found and found.index == k and found.slope * inward < 0:
-            yield Wall(found.place, "porous" if porous else "exit")
+        # A jump may pass over an exit that has a far side.
+        edges = [found] if found else [] if jumps else _crossings(problem, margin, _marks(problem))
+        for edge in edges:
+            if edge.index == k and edge.slope * inward < 0:
+                yield Wall(edge.place, "porous" if porous else "exit")
     for limit in problem.constraints:
         for found in filter(None, (threshold(problem, entry) for entry in entries(limit.margin))):
             if found.index == k and found.slope * inward > 0:
