@@ -104,6 +104,8 @@ class _Run:
     def _rescues(self, solution: Solution, failed: Solution) -> bool:
         """A sound result takes the place of one that missed its tolerance, unless it is worse."""
         new, old = solution.result, failed.result
+        if new.details.get("interrupted"):  # the user should see that Ctrl-C was heard
+            return old.value is None
         if new.value is None:
             return False
         if solution.status == "failed":  # then the narrower of two honest bars is worth more

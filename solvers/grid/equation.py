@@ -127,7 +127,7 @@ class Equation:
                     margin = np.where(on_edge & (margin < 0), 0.0, margin)
                 if axis.terrain.noisy:  # or the only node of an exit that is thinner than a cell
                     beside = margin[self.links[4 * a + 1 + side]]
-                    grazes = (-SURE < beside) & (1e-9 * beside < margin) & (margin < -1e-300)
+                    grazes = (beside > -SURE) & (1e-9 * beside < margin) & (margin < -1e-300)
                     margin = np.where(grazes, 0.0, margin)
         self.exited = margin >= 0
         self._exit_cost = self._defined(cost, self.exited)

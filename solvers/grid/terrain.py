@@ -158,7 +158,7 @@ def _landmarks(problem: Problem) -> list[Threshold]:
 
 
 def _crossings(problem: Problem, gap: Node, known: list[Threshold]) -> list[Threshold]:
-    """Where a curved function of one state changes sign, as abs(x - a) - w does, however briefly."""
+    """Where a curved function of one state changes sign, however briefly."""
     x = problem.x
     held = [k for k in range(x.size) if degrees([gap], {x: np.eye(x.size)[k]})[0].item() > 0]
     if len(held) != 1 or not gap.symbols <= x.symbols or held[0] not in continuous_indices(problem):

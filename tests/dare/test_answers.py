@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import known_answers
 import numpy as np
 import pytest
 from helpers import claimed, example
@@ -127,9 +128,19 @@ def test_a_put_has_one_boundary():
     assert solution.boundary(0.5)[0] == pytest.approx(33.9858, rel=0.02)
 
 
-def test_a_stock_that_is_used_up():
-    model = dslc.parse("""horizon 2\ndiscount 0.3\nstate X = 1\ncontrol c in [0, inf]
-        dX/dt = -c\nconstraint X >= 0\nrunning reward sqrt(c)""")
+@pytest.mark.parametrize(("floor", "status"), [(0, "converged"), (1, "local")])
+def test_a_stock_that_is_used_up(floor, status):
+    """Down to 0 it is a wealth; down to another level, the control is throttled."""
+    model = dslc.parse(f"""horizon 2\ndiscount 0.3\nstate X = {floor + 1}\ncontrol c in [0, inf]
+        dX/dt = -c\nconstraint X >= {floor}\nrunning reward sqrt(c)""")
     solution = solved(model, tol=2e-2)
-    assert solution.status == "local"
+    assert solution.status == status
     assert solution.start_value == pytest.approx(math.sqrt((1 - math.exp(-1.2)) / 0.6), rel=5e-3)
+
+
+@pytest.mark.parametrize("seed", [15036, 15052], ids=["amounts", "endless"])
+def test_merton_with_steep_utility(seed):
+    case = known_answers.generate(seed, "classic")
+    solution = dslc.solve(dslc.parse(case.text), "dare", check=False)
+    assert solution.status == "converged"
+    assert abs(solution.value() - case.value) <= solution.error
