@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dslc.compiler.dependence import additive_terms, possible_dependence, probed_dependence
+from dslc.compiler.growth import wildly_shaken
 from dslc.compiler.hamiltonian import local_terms
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import continuous_state, why_not_riccati
@@ -71,6 +72,8 @@ def _drop_states(problem: Problem) -> Reduction:
     if problem.horizon_range is not None:
         dropped = set()
     dropped -= possible_dependence([*rough, *_rules(problem)], problem.x)
+    if dropped and problem.terminal.symbols:  # the noise of G must average out
+        dropped -= wildly_shaken(problem)
     while dropped:
         mask = np.isin(np.arange(problem.x.size), list(dropped))
         holds = [found.max() > 0 for found in degrees(terms, {problem.x: mask})]

@@ -19,12 +19,14 @@ ZERO = -np.inf
 _ZERO_AT_ZERO = ("sqrt", "abs", "sign", "sin", "tan", "asin", "atan", "sinh", "tanh", "erf", "norm")
 
 
-def degrees(roots: Sequence[Node], weights: Mapping[Node, ArrayLike]) -> list[Array]:
+def degrees(
+    roots: Sequence[Node], weights: Mapping[Node, ArrayLike], rules: Degrees | None = None
+) -> list[Array]:
     """`weights` gives the degree of each variable's entries; other symbols count as constants."""
     known = {s: np.zeros(s.shape) for root in roots for s in root.symbols}
     known |= split_inputs({v: np.zeros(v.shape) + as_matrix(w) for v, w in weights.items()})
     with np.errstate(invalid="ignore"):
-        found = lower(roots, Degrees(), known)
+        found = lower(roots, rules or Degrees(), known)
     return [found[root] for root in roots]
 
 

@@ -15,7 +15,7 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError, closest
 from dslc.solvers.solution import Solution
 
-MOST_ROWS = 1_000_000
+MOST_ROWS, MOST_CELLS = 1_000_000, 50_000_000
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,14 @@ def tabulate(
         if len(values) not in (1, len(places)):
             raise ModelError(f"`{name}` takes {len(places)} of these numbers, not {len(values)}")
         point[places] = values
-    axes = {_place(name, names): _ticks(text) for name, text in over.items()}
-    if (count := math.prod(map(len, axes.values()))) > MOST_ROWS:
-        raise ModelError(f"{count:,} rows are past the limit of {MOST_ROWS:,}")
+    axes: dict[int, Array] = {}
+    for name, text in over.items():
+        axes[_place(name, names)] = _ticks(text)
+        if math.prod(map(len, axes.values())) > MOST_ROWS:
+            raise ModelError(f"the table is past the limit of {MOST_ROWS:,} rows")
+    count = math.prod(map(len, axes.values()))
+    if count * (len(names) + problem.u.size) > MOST_CELLS:
+        raise ModelError(f"the table is past the limit of {MOST_CELLS:,} cells")
     points = np.tile(point, (count, 1))
     for place, ticks in zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True):
         points[:, place] = ticks.ravel()

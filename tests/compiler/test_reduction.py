@@ -27,6 +27,9 @@ WEALTH = "terminal reward X + q*S - q^2"
         (BOOK.replace("0.3 dW", "0.3*S dW") + "risk aversion 1;" + WEALTH, ("X",)),
         (BOOK.replace("0.3 dW", "if(S > 1e3, 1, 0) dt") + WEALTH, ("X",)),
         (BOOK.replace("0.3 dW", "1e-14*S dt") + WEALTH, ("X",)),
+        (BOOK.replace("0.3 dW", "0.3*sqrt(1 + S^2)*q^2 dW") + WEALTH, ("S", "X")),
+        (BOOK.replace("0.3 dW", "0.3*S^1.5 dW") + WEALTH, ("X",)),
+        ("horizon 1; state S = 1, X = 0; noise W; dS = S^2 dW; dX = dS; terminal reward X", ()),
         ("horizon 1; state x = 0; noise W; dx = dW; terminal cost abs(x)", ()),
     ],
 )
