@@ -12,6 +12,7 @@ import collections
 import contextlib
 import json
 import signal
+import statistics
 import time
 from pathlib import Path
 
@@ -75,6 +76,8 @@ def simulated(solution) -> dict:
             value, error = policy_cost(solution)
     except Capped:
         return {"simulation": "capped"}
+    except dslc.ModelError as error:  # as where a path reaches a state that has no policy
+        return {"simulation": "differs", "note": error.diagnostics[0].message}
     agrees = abs(value - solution.start_value) <= error + solution.error
     return {"simulation": "agrees" if agrees else "differs", "simulated": [value, error]}
 
@@ -102,6 +105,15 @@ def attempt(case, model, name, stretch) -> dict:
     return row | (simulated(solution) if solution.status == "local" else {})
 
 
+def applies(name, model) -> bool:
+    try:
+        return name == "auto" or not choice.refusal(
+            choice.solver_named(name), prepare(model).problem
+        )
+    except dslc.ModelError:  # the row of `auto` records it
+        return False
+
+
 def study(path, seeds, names, family, stretch):
     done = {(row["seed"], row["solver"]): row for row in read(path)}
     for seed in seeds:
@@ -111,7 +123,7 @@ def study(path, seeds, names, family, stretch):
         model = dslc.parse(case.text)
         for name in (name for name in names if (seed, name) not in done):
             chosen = done.get((seed, "auto"), {})
-            if name != "auto" and choice.refusal(choice.solver_named(name), prepare(model).problem):
+            if not applies(name, model):
                 row = {"outcome": None}
             elif chosen.get("by") == name:
                 row = chosen | {"seconds": 0}
@@ -147,6 +159,11 @@ def report(rows):
             count.update(["models", row["outcome"], f"simulation {row.get('simulation')}"])
             count["seconds"] += row["seconds"]
         print(f"| `{name}` | {' | '.join(f'{count[column]:.0f}' for column in columns)} |")
+    blurs = [abs(row["simulated"][1] / row["truth"]) for row in rows if "simulated" in row]
+    if blurs:
+        print(
+            f"\nThe plain simulation's median bar is {statistics.median(blurs):.1e} of the value."
+        )
     chosen = [reaches_tolerance(row) for row in rows if row["solver"] == "auto"]
     print(f"\n`auto` is within the default tolerance on {sum(chosen)} of {len(chosen)} models.")
 

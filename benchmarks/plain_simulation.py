@@ -15,7 +15,7 @@ from dslc.dsl.evaluate import evaluate
 STEPS, CALM_STEPS = 24, 100  # the latter without noise, where there is one path
 FEWEST_PATHS, NUMBERS = 500, 3000  # the latter is paths times states
 FADED = 9.0  # an endless run ends where the discount is exp(-FADED), or after this many units
-MOST_EVENTS = 64
+MOST_EVENTS, MOST_SWITCHES = 64, 8
 OVERSHOOT = 0.5826  # in standard deviations of a step, what watching an exit at steps misses
 STANDARD_ERRORS = 3.0
 
@@ -27,15 +27,16 @@ def policy_cost(solution, seed=0) -> tuple[float, float]:
     is_random = rates or not nodes.vanishes(model.diffusion)
     many = max(NUMBERS // solution.problem.x.size, FEWEST_PATHS)
     paths, steps = (many, STEPS) if is_random else (1, CALM_STEPS)
-    end = solution.result.details.get("horizon", float(model.horizon))
+    end = solution.horizon or float(model.horizon)
     if end == np.inf:
         times = FADED / (float(model.discount) or 1) * np.linspace(0, 1, 12 * steps + 1) ** 2
     else:
         times = np.linspace(0, end, 4 * steps + 1)
-    noise = random.standard_normal((len(times) - 1, paths, model.diffusion.shape[1]))
-    walk = np.cumsum(np.insert(noise * np.sqrt(np.diff(times))[:, None, None], 0, 0, 0), 0)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", dslc.RegionWarning)
+        times = times if is_random else _finer_at_switches(solution, times)
+        noise = random.standard_normal((len(times) - 1, paths, model.diffusion.shape[1]))
+        walk = np.cumsum(np.insert(noise * np.sqrt(np.diff(times))[:, None, None], 0, 0, 0), 0)
         runs = [_Run(solution, paths, seed + 1).totals(times[::k], walk[::k]) for k in (4, 2, 1)]
     risk, centre = float(model.risk) * bool(is_random), runs[-1][0].mean()
     coarse, middle, fine = (_felt(paid - centre, hedge, risk) for paid, hedge in runs)
@@ -45,6 +46,17 @@ def policy_cost(solution, seed=0) -> tuple[float, float]:
     if risk:
         mean, error = np.log1p(risk * mean) / risk, error / (1 + risk * mean)
     return float(centre + mean) * (-1 if model.maximize else 1), float(error)
+
+
+def _finer_at_switches(solution, times):
+    """Richardson's rule cannot remove the error of a switch that falls within a step."""
+    run, coarse = _Run(solution, 1, 0), times[::4]
+    run.totals(coarse, np.zeros((len(coarse), 1, solution.model.diffusion.shape[1])))
+    controls = np.array(run.controls)
+    leaps = (np.abs(np.diff(controls, axis=0)) > 0.15 * np.ptp(controls, axis=0)).any(1)
+    near = np.union1d(np.flatnonzero(leaps), np.flatnonzero(leaps) + 1)[:MOST_SWITCHES]
+    coarse = np.unique([*coarse, *(t for k in near for t in np.linspace(*coarse[k : k + 2], 17))])
+    return np.interp(np.arange(4 * len(coarse) - 3) / 4, np.arange(len(coarse)), coarse)
 
 
 def _felt(paid, hedge, risk):
@@ -59,7 +71,7 @@ class _Run:
         self.x = np.tile(solution.problem.start.astype(float), (paths, 1))
         self.u = np.zeros((paths, solution.problem.u.size))
         self.paid, self.hedge, self.alive = np.zeros(paths), np.zeros(paths), np.ones(paths, bool)
-        self.failed = np.zeros((paths, len(model.failures)), bool)
+        self.failed, self.controls = np.zeros((paths, len(model.failures)), bool), []
         hazards = [(stop, stop.trigger) for stop in model.stops if stop.kind == "rate"]
         rated = [(rule, rule.rate) for rule in (*model.jumps, *model.failures)]
         self.chances = [pair for pair in (*rated, *hazards) if pair[1] is not None]
@@ -73,6 +85,7 @@ class _Run:
         for t, later, shock in zip(times, times[1:], np.diff(walk, axis=0), strict=False):
             self._stop(t, later - t)
             slope = self._choose(t)
+            self.controls.append(self.u[0].copy())
             model, step = self.model, later - t
             drift, running = self._at(t, model.drift), self._at(t, model.running)[:, 0]
             kick = np.einsum("nij,nj->ni", self._matrix(t, model.diffusion), shock)

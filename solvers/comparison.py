@@ -93,7 +93,8 @@ def _solutions(model: Model, job: Job) -> tuple[list[Solution], dict[str, str]]:
 
 
 def _says_nothing(solution: Solution) -> bool:
-    return fell_short(solution.result) or solution.result.value is None
+    result = solution.result
+    return result.gave_up or fell_short(result) or result.value is None
 
 
 def _agreement(a: Solution, b: Solution, tolerance: Tolerance) -> Check:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from known_answers import classics, linear_quadratic, manufactured, operations, options
+from known_answers import classics, constrained, linear_quadratic, manufactured, operations, options
 from known_answers.case import Case
 
 FAMILIES = {
@@ -13,12 +13,15 @@ FAMILIES = {
     "option": options.draw,
     "operations": operations.draw,
     "faulty": manufactured.faulty,
+    "constrained": constrained.draw,
+    "offline": operations.offline,
 }
 # Manufactured models carry the most features, so they come up most often.
-_ROTA = [
+_COMMON = [
     *("manufactured", "linear-quadratic", "option", "operations", "manufactured", "classic"),
-    *("separable", "manufactured", "operations", "linear-quadratic", "option", "faulty"),
+    *("separable", "manufactured", "operations", "constrained", "option"),
 ]
+_ROTA = [*_COMMON, "faulty", *_COMMON, "linear-quadratic", "offline"]
 
 
 def generate(seed: int, family: str | None = None) -> Case:

@@ -147,12 +147,31 @@ def drain(rng):
 def wells(rng):
     """Two unequal wells, by Cole and Hopf's integral. The nearer one may be the worse."""
     x, sigma, tilt, T = pick(rng, -1, 1), pick(rng, 0.15, 0.6), pick(rng, -0.5, 0.5), 1
+    text = f"""horizon {T}\nstate x = {x}\ncontrol u\nnoise W\ndx = u dt + {sigma} dW
+        running cost u^2/2\nterminal cost (x^2 - 1)^2 + {tilt}*x + 1"""
+    return text, _into_wells(x, sigma, tilt, T), 1e-9
+
+
+def _into_wells(x, sigma, tilt, T):
     y = np.linspace(-4, 4, 8001)
     price = ((y * y - 1) ** 2 + tilt * y + 1 + (y - x) ** 2 / (2 * T)) / sigma**2
     weight = np.exp(price.min() - price).sum() * 1e-3 / (sigma * sqrt(2 * np.pi * T))
-    text = f"""horizon {T}\nstate x = {x}\ncontrol u\nnoise W\ndx = u dt + {sigma} dW
-        running cost u^2/2\nterminal cost (x^2 - 1)^2 + {tilt}*x + 1"""
-    return text, sigma**2 * (price.min() - log(weight)), 1e-9
+    return sigma**2 * (price.min() - log(weight))
+
+
+def offline(rng) -> Case:
+    """Wells with an unknown drift and price: their means count, and the reward for exploring."""
+    x, sigma, tilt = pick(rng, -1, 1), pick(rng, 0.3, 0.8), pick(rng, -0.5, 0.5)
+    T, b, doubt = pick(rng, 0.5, 2), pick(rng, -0.5, 0.5), pick(rng, 0.2, 1)
+    price, explore = "u^2/2", pick(rng, -0.2, 0.2)
+    text = f"""horizon {T}\nstate x = {x}\ncontrol u\nnoise W\nunknown b ~ normal({b}, {doubt})
+        dx = (b + u) dt + {sigma} dW\nterminal cost (x^2 - 1)^2 + {tilt}*x + 1\n"""
+    if is_function := rng.random() < 0.4:
+        text += f"unknown f(u) ~ gp(prior = {price}, window = 10, noise = 0.05)\n"
+        price, explore = "f(u)", 0
+    value = _into_wells(x + b * T, sigma, tilt, T) - explore * doubt**2 * T
+    features = ("unknown function" if is_function else "explore", "unknown parameter")
+    return Case(text + f"explore {explore}\nrunning cost {price}", float(value), features, 1e-9)
 
 
 def radial(rng):

@@ -122,7 +122,7 @@ def judged_throttled(problem: Problem, result: Result, request: Request, work: f
     """The residual is that of a narrower problem, so only the simulated cost can be claimed."""
     if result.value is None or result.control is None or result.error is None:
         note = "The policy's paths reach a limit, and no policy was found that keeps within it."
-        return replace(result, error=None, notes=(note,))
+        return replace(result, error=None, notes=(note,), gave_up=True)
     note = "Paths reach a limit, so the policy is made to slow down just before it."
     return _by_simulation(problem, replace(result, error=None, notes=(note,)), request, work)
 
@@ -139,7 +139,7 @@ def unless_untrained(result: Result, evidence: Evidence, request: Request) -> Re
     if result.status != "local" or is_trained(evidence, request):
         return result
     note = "Training ended with a large residual, so the policy may be far from the best."
-    return replace(result, status="failed", notes=(note, *result.notes))
+    return replace(result, status="failed", notes=(note, *result.notes), gave_up=True)
 
 
 def _by_simulation(problem: Problem, result: Result, request: Request, work: float) -> Result:
@@ -156,9 +156,8 @@ def _by_simulation(problem: Problem, result: Result, request: Request, work: flo
         progress=request.progress,
     )
     if found.value is None or found.error is None:
-        return replace(
-            result, notes=(found.fault or "The policy cannot be simulated.", *result.notes)
-        )
+        notes = (found.fault or "The policy cannot be simulated.", *result.notes)
+        return replace(result, notes=notes, gave_up=found.inconclusive or bool(problem.constraints))
     if found.error > request.allowed(found.value):
         cost = f"The policy's simulated cost is known only to {found.error:.2g}."
         if result.error is not None and result.error <= found.error:
