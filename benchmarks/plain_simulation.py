@@ -29,12 +29,12 @@ def policy_cost(solution, seed=0) -> tuple[float, float]:
     paths, steps = (many, STEPS) if is_random else (1, CALM_STEPS)
     end = solution.horizon or float(model.horizon)
     if end == np.inf:
-        times = FADED / (float(model.discount) or 1) * np.linspace(0, 1, 12 * steps + 1) ** 2
+        even = FADED / (float(model.discount) or 1) * np.linspace(0, 1, 12 * steps + 1) ** 2
     else:
-        times = np.linspace(0, end, 4 * steps + 1)
+        even = np.linspace(0, end, 4 * steps + 1)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", dslc.RegionWarning)
-        times = times if is_random else _finer_at_switches(solution, times)
+        times = even if is_random else _finer_at_switches(solution, even)
         noise = random.standard_normal((len(times) - 1, paths, model.diffusion.shape[1]))
         walk = np.cumsum(np.insert(noise * np.sqrt(np.diff(times))[:, None, None], 0, 0, 0), 0)
         runs = [_Run(solution, paths, seed + 1).totals(times[::k], walk[::k]) for k in (4, 2, 1)]
@@ -42,6 +42,8 @@ def policy_cost(solution, seed=0) -> tuple[float, float]:
     coarse, middle, fine = (_felt(paid - centre, hedge, risk) for paid, hedge in runs)
     best, rough = 2 * fine - middle, 2 * middle - coarse
     mean, bias = best.mean(), abs((best - rough).mean())
+    if not is_random and len(times) > len(even):  # round a switch, the rule itself is in doubt
+        bias += abs((fine - middle).mean())
     error = bias + STANDARD_ERRORS * best.std() / np.sqrt(paths) + 1e-6 * abs(centre)
     if risk:
         mean, error = np.log1p(risk * mean) / risk, error / (1 + risk * mean)
