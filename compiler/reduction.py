@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dslc.compiler.bounds import with_bounds
 from dslc.compiler.dependence import additive_terms, possible_dependence, probed_dependence
 from dslc.compiler.growth import wildly_shaken
 from dslc.compiler.hamiltonian import local_terms
@@ -34,7 +35,7 @@ from dslc.dsl.nodes import Node
 @dataclass(frozen=True, eq=False)
 class Reduction:
     written: Problem
-    problem: Problem  # what solvers get; `written` itself where nothing changed
+    problem: Problem  # what solvers get; in the same variables unless `changed`
     kept: Indices  # where each entry of `problem.x` stands in `written.x`
     dropped: tuple[str, ...] = ()
     shift: Node = nodes.zeros()  # noqa: RUF009 (nodes are immutable)
@@ -51,11 +52,15 @@ class Reduction:
 
     def starting(self, time: float, state: Array) -> Reduction:
         written = self.written.starting(time, state)
-        problem = self.problem.starting(time, state[self.kept]) if self.changed else written
+        problem = self.problem.starting(time, state[self.kept])
         return replace(self, written=written, problem=problem)
 
 
 def reduce(problem: Problem) -> Reduction:
+    return replace(_reduced(with_bounds(problem)), written=problem)
+
+
+def _reduced(problem: Problem) -> Reduction:
     # A written-out utility hides the structure, so it is unwrapped first, if that helps.
     if problem.horizon_range is None and (utility := exponential_utility(problem)):
         reduction = _drop_states(with_risk_aversion(problem, utility))
