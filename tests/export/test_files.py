@@ -128,5 +128,5 @@ def test_a_wrong_call_is_refused(arguments, message, tmp_path, monkeypatch):
 
 def test_onnx_names_its_extra_where_it_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(dslc.ModelError, match="pip install onnx"):
+    with pytest.raises(dslc.ModelError, match="the extra `onnx`"):
         dslc.export(lqg(), "onnx")

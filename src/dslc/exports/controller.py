@@ -84,7 +84,7 @@ class Controller:
 
     def whole(self) -> dict[str, Node]:
         """The outputs as one expression in TIME, the state and MODE."""
-        given, chosen = self.admitted, {}
+        given, chosen = self.admitted, dict[str, Node]()
         inputs = {TIME: given.t, self.problem.x: given.x, STATUS: given.status}
         for number, law in enumerate(self.laws):
             own = substitute([law.control, law.stop, law.status], inputs)

@@ -89,11 +89,11 @@ def _trimmed(roots: Sequence[Node]) -> list[Node]:
         return nodes.gather(kept[node], (np.cumsum(needs[node]) - 1)[positions])
 
     for node in varying(roots):
-        wanted = np.flatnonzero(needs[node])
-        wanted = wanted.reshape(node.shape if len(wanted) == node.size else (-1, 1))
+        shape = node.shape if needs[node].all() else (int(needs[node].sum()), 1)
+        wanted = np.flatnonzero(needs[node]).reshape(shape)
         if node.op == "gather":
             picked = entries(node.args[0], node.data.ravel()[wanted])
-            kept[node] = nodes.spread(picked, (wanted.shape[0], wanted.shape[1]))
+            kept[node] = nodes.spread(picked, shape)
         elif node.op == "lookup":
             table = nodes.number(node.args[0].array[:, wanted.ravel()])
             kept[node] = nodes.lookup(table, kept[node.args[1]])

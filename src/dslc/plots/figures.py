@@ -13,6 +13,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from dslc.compiler.problem import Problem
 from dslc.solvers.storage import replacing
@@ -24,7 +25,7 @@ COLOURS = ("#2f6fbd", "#1f9a72", "#9a56c4", "#c9a019", "#3fb0cf", "#77808c")
 STOP_COLOURS = ("#e08a2b", "#cf4a5a", "#8d6e4f")
 LIMIT_COLOUR = "#c23b35"
 _STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": "#77808c"},
     **{"axes.titlesize": 11, "axes.titlelocation": "left", "axes.xmargin": 0.01},
     **{"axes.formatter.limits": (-3, 5), "xtick.labelsize": 9, "ytick.labelsize": 9},
@@ -48,7 +49,7 @@ def model_name(problem: Problem) -> str:
 
 
 @contextlib.contextmanager
-def _styled(**settings: Any) -> Iterator[None]:
+def _styled(settings: dict[Any, Any]) -> Iterator[None]:
     with _drawing, matplotlib.rc_context(_STYLE | settings), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about glyphs, and levels of a flat surface
         yield
@@ -64,7 +65,7 @@ def _draw(panel: Panel, axes: Any) -> str | None:
 def save_figure(panels: Sequence[Panel], title: str, path: Path) -> None:
     columns = 2 if len(panels) in (2, 4) else min(len(panels), 3)
     rows = -(-len(panels) // columns)
-    with _styled():
+    with _styled({}):
         figure = Figure(figsize=(WIDTH * columns, HEIGHT * rows + 0.4), layout="constrained")
         figure.suptitle(title)
         for i, panel in enumerate(panels):
@@ -76,7 +77,7 @@ def save_figure(panels: Sequence[Panel], title: str, path: Path) -> None:
 def picture(panel: Panel) -> Picture:
     """Text stays text, so the browser's fonts show names in any script."""
     fonts = {"svg.fonttype": "none", "svg.hashsalt": "dslc"}
-    with _styled(**fonts), io.BytesIO() as file:
+    with _styled(fonts), io.BytesIO() as file:
         figure = Figure(figsize=(WIDTH, HEIGHT))
         figure.subplots_adjust(left=0.15, right=0.96, bottom=0.15, top=0.93)
         axes = figure.add_subplot()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array, Indices
 from dslc.dsl.calculus import jacobian
-from dslc.dsl.evaluate import evaluate, parts, substitute
+from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.model import Control, State
 from dslc.dsl.nodes import TIME, Node
 from dslc.plots.figures import COLOURS, LIMIT_COLOUR, STOP_COLOURS, Panel
@@ -86,18 +87,22 @@ def quantiles(series: Array, levels: Sequence[float]) -> Array:
 def path_panels(paths: Sample, most_states: int, most_controls: int) -> Iterator[Panel]:
     """One for each variable, since their units differ."""
     problem = paths.problem
-    for variables, whole, series, most in (
-        (problem.states, problem.x, paths.states, most_states),
-        (problem.controls, problem.u, paths.controls, most_controls),
-    ):
-        for variable, (_, rows) in list(zip(variables, parts(whole), strict=True))[:most]:
-            is_few = 0 < len(_values(variable)) <= len(COLOURS) and variable.symbol.size == 1
-            draw = _draw_shares if is_few and not paths.is_single else _draw_variable
-            yield partial(draw, paths, variable, series[..., rows])
+    yield from islice(_variable_panels(paths, problem.states, paths.states), most_states)
+    yield from islice(_variable_panels(paths, problem.controls, paths.controls), most_controls)
     if plane := _plane(paths):
         yield partial(_draw_plane, paths, *plane)
     if not paths.is_single and len(paths.early_stops):
         yield partial(_draw_stopped, paths)
+
+
+def _variable_panels(
+    paths: Sample, variables: Sequence[State | Control], series: Array
+) -> Iterator[Panel]:
+    for variable in variables:
+        own, series = np.split(series, [variable.symbol.size], -1)
+        is_few = 0 < len(_values(variable)) <= len(COLOURS) and variable.symbol.size == 1
+        draw = _draw_shares if is_few and not paths.is_single else _draw_variable
+        yield partial(draw, paths, variable, own)
 
 
 def _draw_variable(paths: Sample, variable: State | Control, series: Array, axes: Any) -> str:
@@ -200,7 +205,7 @@ def _draw_plane(paths: Sample, pair: list[int], margins: Node, axes: Any) -> str
     axes.set(title=f"path in {across} and {up}", xlabel=across, ylabel=up)
     if not margins.size:
         return "It starts at the dot."
-    lattice = np.meshgrid(*(np.linspace(*ends, 121) for ends in (axes.get_xlim(), axes.get_ylim())))
+    lattice = np.meshgrid(*(np.linspace(a, b, 121) for a, b in (axes.get_xlim(), axes.get_ylim())))
     points = np.tile(problem.start, (*lattice[0].shape, 1))
     points[..., pair] = np.stack(lattice, -1)
     inputs = {TIME: np.zeros((1, 1)), problem.x: points[..., None]}
