@@ -27,7 +27,7 @@ from dslc.solvers.policy import Feedback, Policy, piecewise
 def half_rises(times: Array, controls: Array, is_strict: bool = False) -> Array:
     """How much each control rises from the middle of a step to its end.
 
-    If `is_strict`, a step is held unless the control is plainly smooth on both sides of it.
+    If `is_strict`, a step is held unless the control is plainly smooth all round it.
     """
     if len(controls) < 3:
         return np.zeros_like(controls)
@@ -38,8 +38,8 @@ def half_rises(times: Array, controls: Array, is_strict: bool = False) -> Array:
     inner = np.clip((left + right) / 2, -limit, limit)
     if is_strict:
         is_even = np.abs(left - right) <= limit / 2
-        is_even[1:-1] &= is_even[2:] | is_even[:-2]
-        inner *= is_even
+        beside = np.concatenate([is_even[:1], is_even, is_even[-1:]])
+        inner *= is_even & beside[2:] & beside[:-2]
     return np.concatenate([inner[:1], inner, inner[-1:]]) * lengths / 2
 
 

@@ -52,6 +52,7 @@ class Interior:
         self.caution = 0.0 if is_bold else _FIRST_CAUTION  # the least damping
         self.was_concave, self.recoveries = False, 0
         self.decrement = math.inf  # the merit's slope along the last step
+        self.dual_closing = math.inf  # the largest share by which that step would cut a dual
         self.is_central = False
         self.lower_to(barrier)
         self.most_violation = 10 * max(self.now.violation, 1.0)
@@ -103,7 +104,8 @@ class Interior:
                 return "outgrown"
             # A short stride leaves most of the way to go, unless it is rounding that cut it short.
             distance = max(self.decrement, now.doubt, now.violation) * (1 if stride > 0.5 else 100)
-            if distance <= enough + _ROUNDING:
+            # Multipliers that are still too large stiffen the model, and so hide the distance.
+            if distance <= enough + _ROUNDING and (precision == 1 or self.dual_closing < 0.5):
                 return "centred"
             if not stride and not self._recover():
                 return "stalled"
@@ -133,6 +135,7 @@ class Interior:
         reserve = 1 - min(0.01, max(self.barrier, 1e-4))
         longest = reserve / max(closing, reserve)
         dual_stride = reserve / max(dual_closing, reserve)
+        self.dual_closing = dual_closing
         boldness = max(size / _LONGEST_MOVE, -self.work.stretch / _MOST_SHRINKING, 1.0)
         stride = min(longest, 1 / boldness)
         # Damping that convexity does not call for hides how much is left to gain.

@@ -1,6 +1,7 @@
 """Replaces a kink that the optimiser wants small by a control of its own, with margins under it.
 
-    abs(a)  ->  e >= a, e >= -a        max(a, b)  ->  e >= a, e >= b        norm(a)  ->  e >= a'a/e
+    abs(a)  ->  e >= a, e >= -a        max(a, b)  ->  e >= a, e >= b
+    norm(a)  ->  e > 0, 2 e >= sqrt(2 (a'a + e^2))
 
 This is exact, and Newton's method takes it as it takes any limit. The other kinks are rounded.
 """
@@ -64,7 +65,9 @@ class Lifter:
             least = 0.0 if kink.op == "abs" else -np.inf
             self.lifts.append(Lift(e, [e - sign * term for term in terms], least))
         else:
-            self.lifts.append(Lift(e, [e - (square(kink) or kink**2) / e], 0.0))
+            self.lifts.append(
+                Lift(e, [2 * e - (2 * ((square(kink) or kink**2) + e**2)) ** 0.5], 0.0)
+            )
         return sign * e
 
 

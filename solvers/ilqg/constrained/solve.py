@@ -16,29 +16,46 @@ from dslc.solvers.ilqg.constrained.optimum import Optimiser, Optimum
 from dslc.solvers.ilqg.constrained.refinement import Level, Refiner, by_refiner, first_place
 from dslc.solvers.ilqg.constrained.search import best_start
 from dslc.solvers.ilqg.continuous import LOCAL, simulated
+from dslc.solvers.ilqg.failure import Unsolved
+from dslc.solvers.ilqg.realtime import solve_discrete
 from dslc.solvers.ilqg.structure import is_convex
 from dslc.solvers.interface import Check, Request, Result
 from dslc.solvers.policy import Policy
 
 _UNSIMULATED = ("The value is that of the plan; the policy has not been simulated with noise.",)
 _METHOD = "iLQG with an interior-point method"
-_NOISY_ROUNDS = 8
+_ROUGH_STEPS, _NOISY_ROUNDS, _SETTLED = 100, 8, 3e-3
 _DISCRETE_SHARE = 0.01  # of the tolerance, for a problem whose steps are fixed
 
 
 def solve_constrained(problem: Problem, request: Request) -> Result:
-    result = by_refiner(problem, request, _solved)
-    for _ in range(0 if is_additive(problem) else _NOISY_ROUNDS):
-        assert result.policy is not None and result.value is not None
-        priced, before = with_premium(problem, result.policy()), result.value
-        result = by_refiner(priced, replace(request, warm=result.policy()), _solved)
-        if abs((result.value or 0.0) - before) <= request.allowed(before):
-            break
+    if is_additive(problem):
+        result = by_refiner(problem, request, _solved)
+    else:
+        result = _with_noise_priced(problem, request)
     if request.check and "steps" in request.options and not is_random(problem):
         return simulated(problem, request, result, replaces=False)
     if is_random(problem) and result.error is not None:
         return simulated(problem, request, result, replaces=True)
     return replace(result, notes=_UNSIMULATED) if is_random(problem) else result
+
+
+def _with_noise_priced(problem: Problem, request: Request) -> Result:
+    """From the value without the constraints, since noise may be all that bounds the problem."""
+    try:
+        result = solve_discrete(
+            replace(problem, constraints=()), replace(request, options={"steps": _ROUGH_STEPS})
+        )
+    except Unsolved:
+        result = by_refiner(problem, request, _solved)
+    for _ in range(_NOISY_ROUNDS):
+        assert result.policy is not None
+        before, priced = result.control, with_premium(problem, result.policy())
+        result = by_refiner(priced, request, _solved)
+        assert before is not None and result.control is not None
+        if np.abs(result.control - before).max() <= _SETTLED * np.abs(before).max():
+            break
+    return result
 
 
 def _solved(refiner: Refiner) -> Result:
