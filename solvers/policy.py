@@ -64,14 +64,15 @@ class Policy:
         return Policy(feedbacks, self.mesh, self.end)
 
 
-def piecewise(name: str, knots: Array | None, coefficients: Array) -> Node:
+def piecewise(name: str, knots: Array | None, coefficients: Array, row: Node | None = None) -> Node:
     """A matrix that is a polynomial in time between knots, and holds its end values beyond them.
 
     `coefficients[piece, power, row, column]` multiplies s^power, where s runs from -1 to 1.
-    Without knots, `coefficients` is a constant matrix.
+    Without knots, `coefficients` is a constant matrix. With `row`, just that row, as a column.
     """
     if knots is None:
-        return nodes.param(name, coefficients)
+        whole = nodes.param(name, coefficients)
+        return whole if row is None else nodes.lookup(whole, row)
     pieces, powers, rows, columns = coefficients.shape
     if not rows * columns:
         return nodes.zeros(rows, columns)
@@ -79,6 +80,8 @@ def piecewise(name: str, knots: Array | None, coefficients: Array) -> Node:
     extent = np.stack([knots[1:] + knots[:-1], np.diff(knots)], axis=1) / 2
     span = nodes.lookup(nodes.param("pieces", extent), piece)
     s = nodes.clip((TIME - span[0]) / span[1], -1, 1)
+    if row is not None:
+        piece, pieces, rows, columns = piece * rows + row, pieces * rows, columns, 1
     result = nodes.zeros()
     for power in reversed(range(powers)):
         table = nodes.param(name, coefficients[:, power].reshape(pieces, -1))
