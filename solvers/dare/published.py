@@ -200,7 +200,7 @@ class Published:
     def _plain(self, z: Node, outputs: int) -> Node:
         for _ in range(2):
             z = self._layer(z, WIDTH)
-            z = z + z * apply("tanh", z)  # SiLU of twice the argument
+            z = z * (1 + apply("tanh", z))  # SiLU of twice the argument
         return self._layer(z, outputs)
 
     def _gated(self, z: Node, outputs: int) -> Node:
