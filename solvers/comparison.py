@@ -89,6 +89,8 @@ def _solutions(model: Model, job: Job) -> tuple[list[Solution], dict[str, str]]:
         device = job.device if solver.uses_devices else "cpu"
         own = replace(job, solver=solver.name, options=options, budget=budget, device=device)
         solutions.append(solve(model, own))
+        if solutions[-1].result.details.get("interrupted"):
+            raise KeyboardInterrupt
     return solutions, skipped
 
 

@@ -106,11 +106,14 @@ def one_thread() -> Iterator[None]:
 
 class Training:
     def __init__(self, problem: Problem, request: Request) -> None:
-        self.problem, self.request, self.began = problem, request, time.perf_counter()
+        self.problem, self.request = problem, request
         self.whole = problem  # `problem` may come to be throttled
         self.random = np.random.default_rng(request.seed)
         budgets = [b for b in (request.options.get("budget"), request.budget) if b is not None]
         self.budget: float = min(budgets, default=TRAINING_SECONDS)
+        # Without a budget, a busy machine gives the answers of an idle one.
+        self.clock = time.perf_counter if budgets or request.device != "cpu" else time.thread_time
+        self.began = self.clock()
         self.work = min(SIMULATION_WORK, self.budget / 3)
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
@@ -121,7 +124,7 @@ class Training:
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self.began
+        return self.clock() - self.began
 
     def run(self) -> Result:
         try:
@@ -201,9 +204,9 @@ class Training:
         return True
 
     def _is_stopped_by(self, callback: Callable[[Snapshot], object]) -> bool:
-        paused = time.perf_counter()
+        paused = self.clock()
         answer = callback(Snapshot(*self.history[-1], self.recipe.equations[self.problem.mode]))
-        self.began += time.perf_counter() - paused
+        self.began += self.clock() - paused
         return bool(answer)
 
     def _first_recipe(self) -> tuple[Recipe, Domain, Cloud]:

@@ -12,6 +12,8 @@ from dslc.dsl.arrays import Array
 from dslc.solvers.grid.axes import Axis
 from dslc.solvers.grid.lattice import Lattice
 
+SECONDS = 90.0  # where the request has no budget
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -76,10 +78,15 @@ class OutOfTime(Exception):
     """The deadline passed in the middle of a solve."""
 
 
-@dataclass(frozen=True)
 class Deadline:
-    moment: float = math.inf
+    """A user's budget is by the clock. The solver's own limit is in this thread's CPU time, so that
+    a busy machine gives the answers of an idle one.
+    """
 
-    def check(self) -> None:
-        if time.perf_counter() > self.moment:
+    def __init__(self, budget: float | None = None) -> None:
+        self.clock = time.perf_counter if budget else time.thread_time
+        self.moment = self.clock() + (budget or SECONDS)
+
+    def check(self, ahead: float = 0.0) -> None:
+        if self.clock() + ahead > self.moment:
             raise OutOfTime

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -79,11 +78,10 @@ class Refinement:
             if self._size(finer).memory > MOST_BYTES or self._work(finer) > MOST_WORK:
                 self.limit = "the largest grid allowed"
                 return
-            if len(self.sheets) >= 3 and time.perf_counter() + 4 * took > self.deadline.moment:
-                raise OutOfTime
-            began = time.perf_counter()
+            self.deadline.check(ahead=4 * took * (len(self.sheets) >= 3))
+            began = self.deadline.clock()
             self.sheets.append(self._solve(finer, self.sheets[-1]))
-            took = time.perf_counter() - began
+            took = self.deadline.clock() - began
         if self._misjudged_cutoff() and len(self.moves) < MOST_WIDENINGS:
             self._refine(self.sheets[0].plan.widened(), self.sheets[0])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,7 +22,6 @@ from dslc.solvers.grid.tables import grid_policy
 from dslc.solvers.interface import Request, Result
 
 METHOD = "finite differences with policy iteration"
-SECONDS = 90.0  # the budget, where the request has none
 UNBOUNDED = "the optimum is unbounded, or the model is too steep far from the start for a grid"
 SURE_TROUBLE = 0.01  # a share of the paths that the coarse grid's own blur cannot explain
 
@@ -42,8 +40,8 @@ def run(problem: Problem, request: Request) -> Result:
 def _run(problem: Problem, request: Request) -> Result:
     request.progress("finding where paths go", None)
     # The survey is quick, but it is the first to need each kernel, which may have to be compiled.
-    found = survey(problem, Deadline(time.perf_counter() + SECONDS))
-    deadline = Deadline(time.perf_counter() + (request.budget or SECONDS))
+    found = survey(problem, Deadline())
+    deadline = Deadline(request.budget)
     may_stop = any(scheme.payoffs.obstacles for scheme in schemes(problem).values())
     if found.trouble and found.trouble.share > SURE_TROUBLE and not may_stop:
         return _failure(_undefined(problem, found.trouble))
