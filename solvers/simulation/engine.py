@@ -119,7 +119,7 @@ def engine_for(problem: Problem, policy: Policy, scheme: Scheme, forced: Forced 
             loop = close(problem, policy, forced)
             if loop.value is None:
                 scheme = replace(scheme, hedged=False)
-            kept[key] = Engine(Step(loop, limits_of(problem, loop), scheme))
+            kept[key] = Engine(Step(loop, limits_of(problem, loop, scheme.runge_kutta), scheme))
             if len(kept) > MOST_REMEMBERED:
                 del kept[next(iter(kept))]
         return kept[key]

@@ -18,7 +18,6 @@ from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.nodes import Node
 from dslc.solvers.simulation.batch import Batch, Course
 from dslc.solvers.simulation.exits import compared
-from dslc.solvers.simulation.limits import BREACH
 from dslc.solvers.simulation.mesh import halved
 from dslc.solvers.simulation.tally import Tally
 
@@ -90,9 +89,9 @@ def newly_broken(course: Course, survey: Tally, tally: Tally) -> frozenset[Span]
 
 
 def _is_deep(course: Course, tally: Tally) -> NDArray[np.bool_]:
-    is_strict = np.array([limit.watch is None for limit in course.engine.step.limits])
-    least = BREACH * tally.gauges["room"].mean + 1e-12
-    return np.asarray(is_strict & (tally.gauges["depth"].highest > least))
+    limits = course.engine.step.limits
+    least = np.array([limit.slack for limit in limits]) * tally.gauges["room"].mean + 1e-12
+    return np.asarray([x.watch is None for x in limits] & (tally.gauges["depth"].highest > least))
 
 
 def _percentage(share: float) -> str:

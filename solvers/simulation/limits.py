@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -28,10 +29,12 @@ ROUNDING = 1e-4  # of the size of a limit's two sides, the least that counts as 
 BREACH = 2e-3  # of a limit's room, the depth that counts as breaking it
 
 
-@dataclass(frozen=True)
-class Watch:
-    slack: float  # of the limit's room, the depth that is not counted
-    is_rough: bool  # noise may cross the limit and return within a step
+class Watch(Enum):
+    """How a limit's margin moves, which decides how to count its breaches."""
+
+    SMOOTH = auto()
+    ROUGH = auto()  # noise may cross the limit and return within a step
+    PLAIN = auto()  # it counts as it is seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,7 @@ class Limit:
     rule: Span | None = None  # the constraint or the control; None for a root
     watch: Watch | None = None  # where breaking it is counted, and is no fault
     is_bound: bool = False
+    slack: float = BREACH  # of its room, the depth that is not counted
 
 
 def find_limits(problem: Problem, system: Problem) -> tuple[Limit, ...]:

@@ -19,23 +19,27 @@ from dslc.dsl.degree import depends, is_zero
 from dslc.dsl.errors import Diagnostic, Span
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import Node
-from dslc.solvers.simulation.limits import BREACH, Limit, Watch, find_limits
+from dslc.solvers.simulation.limits import Limit, Watch, find_limits
 from dslc.solvers.simulation.loop import Loop
 
+PRECISE_BREACH = 2e-4  # of a limit's room; twice what constrained solvers allow themselves
 GRAZE = 1e-9  # of a limit's room, which rounding explains
 FADED = 1e-4  # of its strength at the start, noise that counts as gone at a boundary
 
 
-def limits_of(problem: Problem, loop: Loop) -> tuple[Limit, ...]:
+def limits_of(problem: Problem, loop: Loop, is_precise: bool) -> tuple[Limit, ...]:
+    """`is_precise` says that one path is integrated to a high order."""
     limits = find_limits(problem, loop.system)
     if not loop.terms.lenient:
         return limits
     # A rule may jump, so what it asks for is not extrapolated.
-    is_rough = not (is_zero(loop.system.diffusion) or loop.terms.hold)
+    watch = Watch.PLAIN if is_zero(loop.system.diffusion) or loop.terms.hold else Watch.ROUGH
     bounds = (
-        Limit(-excess, Diagnostic("", span), rule=span, watch=Watch(0.0, is_rough), is_bound=True)
+        Limit(-excess, Diagnostic("", span), rule=span, watch=watch, is_bound=True)
         for span, excess in loop.excesses.items()
     )
+    if is_precise:
+        limits = tuple(replace(x, slack=PRECISE_BREACH) if x.rule else x for x in limits)
     return (*(_lenient(limit, problem, loop) for limit in limits), *bounds)
 
 
@@ -53,8 +57,9 @@ def _lenient(limit: Limit, problem: Problem, loop: Loop) -> Limit:
     )
     # A policy may ride a limit on its controls, to the solver's tolerance.
     if holds_control or is_zero(gradient(limit.margin, problem.x).T @ loop.system.diffusion):
-        return replace(limit, is_wall=False, watch=Watch(BREACH, is_rough=False))
-    return replace(limit, is_wall=False, watch=Watch(GRAZE, is_rough=not limit.is_terminal))
+        return replace(limit, is_wall=False, watch=Watch.SMOOTH)
+    watch = Watch.PLAIN if limit.is_terminal else Watch.ROUGH
+    return replace(limit, is_wall=False, watch=watch, slack=GRAZE)
 
 
 def _is_always_crossed(problem: Problem, margin: Node) -> bool:
@@ -83,10 +88,10 @@ def broken(limits: tuple[Limit, ...], depths: Array, rooms: Array) -> Array:
     for i, limit in enumerate(limits):
         if limit.watch is None or limit.rule is None:
             continue
-        row, slack = rules.index(limit.rule), limit.watch.slack * rooms[i]
+        row, slack = rules.index(limit.rule), limit.slack * rooms[i]
         seen = depths[-1, i] > slack
-        if refined and limit.watch.slack == BREACH:
+        if refined and limit.watch is Watch.SMOOTH:
             seen &= 2 * depths[-1, i] - depths[-2, i] > slack
         fine[row] |= seen
-        coarse[row] |= depths[-3, i] > slack if refined and limit.watch.is_rough else seen
+        coarse[row] |= depths[-3, i] > slack if refined and limit.watch is Watch.ROUGH else seen
     return 2.0 * fine - coarse

@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import pytest
 from chores import chore
 
 from dslc import ModelError
-from dslc.solvers.pool import WorkerLost, finished
+from dslc.solvers.pool import WorkerLost, finished, opened
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -44,3 +45,17 @@ def test_a_script_needs_no_guard(tmp_path):
 def test_a_wrong_number_of_jobs_is_refused(jobs):
     with pytest.raises(ModelError, match="whole number"):
         list(finished(chore, [1], jobs=jobs))
+
+
+def test_by_default_short_work_starts_no_worker_and_long_work_moves_to_them(monkeypatch):
+    monkeypatch.setattr("dslc.solvers.pool.available_cores", lambda: 2)
+    monkeypatch.setattr("dslc.solvers.pool.gradual.ALONE_SECONDS", 600)
+    assert {pid for _, pid in finished(chore, ["pid"] * 5)} == {os.getpid()}
+    monkeypatch.setattr("dslc.solvers.pool.gradual.ALONE_SECONDS", 0)
+    found = {}
+    tasks = itertools.takewhile(lambda _: len(set(found.values())) < 3, itertools.repeat("pid"))
+    with opened() as pool:
+        for index, pid in pool.finished(chore, tasks):
+            found[index] = pid
+        assert sorted(found) == list(range(len(found))) and found[0] == os.getpid()
+        assert os.getpid() not in dict(pool.finished(chore, ["pid"] * 5)).values()

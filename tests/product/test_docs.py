@@ -24,7 +24,12 @@ def test_the_first_model_has_the_value_that_the_readme_shows(page):
 
 @pytest.mark.parametrize(
     ("page", "printed"),
-    [("README.md", "-5.993"), ("docs/python.md", "verified"), ("docs/agent.md", "")],
+    [
+        ("README.md", "-5.993"),
+        ("docs/python.md", "verified"),
+        ("docs/agent.md", ""),
+        ("docs/sweeps.md", "verified"),
+    ],
 )
 def test_the_python_examples_run(page, printed, tmp_path, monkeypatch, capsys):
     (tmp_path / "models").symlink_to(ROOT / "models")

@@ -167,6 +167,12 @@ def test_a_path_that_breaks_a_constraint_really_crosses_it():
         ]
 
 
+@pytest.mark.parametrize(("rule", "share"), [("u = -1.001", 1), ("u = -1", 0)])
+def test_one_precise_path_shows_a_slight_breach(rule, share):
+    text = "horizon 1; state x = 1; control u; dx/dt = u; running cost x; constraint x >= 0"
+    assert alone(text, rule).limits[0]["share"] == share
+
+
 def test_a_solution_is_held_to_the_bounds_of_the_world():
     text = (
         "param most = 5; horizon 1; state x = 0; control u in [0, most]; dx/dt = u;"

@@ -26,8 +26,8 @@ def statistics_rows(found: Statistics) -> list[tuple[str, Sequence[str | Text]]]
     return [
         ("mean", [_estimate(facts["mean"], facts)]),
         ("certainty equivalent", [with_bar(*equivalent)] * (equivalent[0] is not None)),
-        ("std", [f"{found.std:.5g}"]),
-        ("quantiles", [_quantiles(facts["quantiles"])]),
+        ("std", [f"{found.std:.5g}"] * (found.paths > 1)),
+        ("quantiles", [_quantiles(facts["quantiles"])] * (found.paths > 1)),
         ("events", [_event(event) for event in facts["events"]]),
         ("limits", [_limit(limit) for limit in facts["limits"]]),
         *(_comparison(found, facts["comparison"]) if found.comparison else []),
@@ -37,8 +37,9 @@ def statistics_rows(found: Statistics) -> list[tuple[str, Sequence[str | Text]]]
     ]
 
 
-def _estimate(value: float, facts: Mapping[str, Any], remark: str = "") -> Text:
-    aside = f"  ({remark}standard error {facts['stderr'] or 0:.2g})"
+def _estimate(value: float, facts: Mapping[str, Any], remarks: Sequence[str] = ()) -> Text:
+    remarks = [*remarks, f"standard error {facts['stderr']:.2g}"] if facts["stderr"] else remarks
+    aside = f"  ({'; '.join(remarks)})" if remarks else ""
     return Text.assemble((with_bar(value, facts["error"]), "bold"), (aside, "dim"))
 
 
@@ -63,7 +64,8 @@ def _limit(limit: Mapping[str, Any]) -> Text:
         return Text(f"kept: {limit['rule']}")
     verb = "asked beyond" if limit["kind"] == "bounds" else "broken"
     extent = f", by up to {limit['worst']:.3g}" if limit["worst"] is not None else ""
-    return Text(f"{verb} on {_share(limit['share'])} of paths{extent}: {limit['rule']}", "yellow")
+    paths = "every path" if limit["share"] == 1 else f"{_share(limit['share'])} of paths"
+    return Text(f"{verb} on {paths}{extent}: {limit['rule']}", "yellow")
 
 
 def _comparison(
@@ -80,5 +82,5 @@ def _comparison(
     value = Text.assemble(with_bar(optimal[facts["of"]], optimal[bar]), (about, "dim"))
     return [
         ("optimal", [value, *(_limit(limit) for limit in optimal["limits"] if limit["share"])]),
-        ("difference", [_estimate(gap, facts, f"{remark}; same noise, ")]),
+        ("difference", [_estimate(gap, facts, [remark])]),
     ]
