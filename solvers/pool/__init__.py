@@ -42,8 +42,13 @@ class _Here:
         pass
 
 
-def opened(jobs: int | None = None, cluster: str | None = None) -> AbstractContextManager[Pool]:
-    """Workers that serve several rounds of tasks. Local ones start when first needed."""
+def opened(
+    jobs: int | None = None, cluster: str | None = None, tasks: int | None = None
+) -> AbstractContextManager[Pool]:
+    """Workers that serve several rounds of tasks. Local ones start when first needed.
+
+    By default there is one for each core, but no more than `tasks`.
+    """
     if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
         raise ModelError(f"`jobs` is a whole number from 1 up, not `{jobs}`")
     if cluster is not None:
@@ -52,9 +57,10 @@ def opened(jobs: int | None = None, cluster: str | None = None) -> AbstractConte
         from dslc.solvers.pool.cluster import Cluster
 
         return closing(Cluster(cluster))
-    if (jobs or available_cores()) == 1:
+    size = jobs or min(available_cores(), tasks or available_cores())
+    if size == 1:
         return closing(_Here())
-    return closing(Processes(jobs)) if jobs else closing(Gradual(available_cores()))
+    return closing(Processes(size)) if jobs else closing(Gradual(size))
 
 
 def finished(
@@ -70,7 +76,5 @@ def finished(
     dies is tried again, and has the outcome WorkerLost if it keeps killing workers.
     """
     tasks = list(tasks)
-    if len(tasks) == 1 and jobs is None and cluster is None:
-        jobs = 1
-    with opened(jobs, cluster) as pool:
+    with opened(jobs, cluster, len(tasks)) as pool:
         yield from pool.finished(work, tasks)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 Task = TypeVar("Task")
@@ -26,7 +29,18 @@ def available_cores() -> int:
     """A worker has one, since the others have workers of their own."""
     if _in_worker.get():
         return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, _quota()))
+
+
+@cache
+def _quota() -> float:
+    """A container sees all of its host's cores, and may use only so many."""
+    try:
+        allowed, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return math.inf
+    return allowed / period
 
 
 def attempt(work: Callable[[Task], Result], task: Task) -> Result | Exception:

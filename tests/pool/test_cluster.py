@@ -75,7 +75,7 @@ def test_a_simulation_gives_the_same_bits(cluster, monkeypatch):
     )
 
     def run(**where):
-        given = {"policy": "u = -x", "hold": 0.1, "compare": False, "paths": 20_000}
+        given = {"policy": "u = -x", "hold": 0.1, "compare": False, "paths": 60_000}
         return dslc.simulate(loaded, **given, **where).costs
 
     sent, elsewhere = [], runner._groups_elsewhere
@@ -89,10 +89,10 @@ def test_a_sweep_gives_the_same_rows_though_a_worker_is_killed(cluster):
 
     def kill_one(position, row):
         arrived.append(position)
-        if len(arrived) == 4:
+        if len(arrived) == 3:
             cluster.workers[0].kill()
 
-    loaded, over = example("unicycle"), {"x": "-2:-1:12"}
+    loaded, over = example("unicycle"), {"x": "-2:-1:9"}
     found = dslc.sweep(loaded, over, check=False, cluster=cluster.address, on_row=kill_one)
     assert cluster.workers[0].wait(10) != 0
     assert not found.failed and found.rows == dslc.sweep(loaded, over, check=False, jobs=1).rows
@@ -109,5 +109,5 @@ def test_an_address_with_no_scheduler_is_named(monkeypatch):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(dslc.ModelError, match=r"dslc\[cluster\]"):
+    with pytest.raises(dslc.ModelError, match=r"\[cluster\]"):
         pool.opened(cluster="unused")

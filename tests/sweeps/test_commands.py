@@ -73,7 +73,7 @@ def test_set_solves_a_model_anew_and_world_does_not():
 
     dslc("solve lqg --set sigma=0 --out s.npz --no-check")
     informed, stale = (mean(f"lqg --set sigma=0 --{flag} b=0") for flag in ("set", "world"))
-    assert informed > stale + 1
+    assert informed == pytest.approx(-197.5 / 13) and stale < informed - 0.1
     assert mean("s.npz --set b=0") == mean("s.npz --world b=0") == pytest.approx(stale)
     ruled = json.loads(dslc("simulate s.npz --set b=0 --policy u=b --json").stdout)
     assert ruled["mean"] == pytest.approx(-20)

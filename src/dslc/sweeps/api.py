@@ -58,7 +58,7 @@ def sweep(
     lattice = Lattice.of(study.model, over)
     for name in (settings or {}).keys() & lattice.axes.keys():
         raise ModelError(f"`{name}` is both set and swept")
-    with pool.opened(jobs, cluster) as workers:
+    with pool.opened(jobs, cluster, lattice.size) as workers:
         ledger = None if out is None else _ledger(Path(out), study, lattice, warm)
         table = _Table(lattice, ledger.open(fresh) if ledger else {}, on_row)
         missing = [place for place in table.positions if place not in table.rows]

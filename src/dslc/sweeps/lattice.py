@@ -37,9 +37,13 @@ class Lattice:
             if ((whole := _ENTRY.fullmatch(name)) and whole[1] in names) or names.count(name) > 1:
                 raise ModelError(f"`{name}` is swept twice")
         axes = {n: _values(model, n, given) for n, given in zip(names, over.values(), strict=True)}
-        if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:
-            raise ModelError(f"{count:,} points are past the limit of {MOST_POINTS:,}")
-        return Lattice(axes)
+        if (lattice := Lattice(axes)).size > MOST_POINTS:
+            raise ModelError(f"{lattice.size:,} points are past the limit of {MOST_POINTS:,}")
+        return lattice
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
 
     def places(self) -> Iterator[Place]:
         """The last axis runs fastest."""
