@@ -73,7 +73,8 @@ def _as_wealth(problem: Problem, i: int) -> Wealth | None:
     motion = nodes.beside([problem.drift, problem.diffusion, *(j.shift for j in problem.jumps)])
     poor, rich = (at(jacobian(motion[i].T, u), s, shares) for s in (states, states * doubled))
     # One unit of an amount does the same at any wealth; one of a share does more to more.
-    amounts = 1.0 * (np.isclose(poor, rich, atol=0).all((0, 1)) & poor.any((0, 1)))[:, None]
+    is_amount = np.isclose(poor, rich, atol=0).all((0, 1)) & poor.any((0, 1))
+    amounts = np.array(is_amount, dtype=np.float64).reshape(-1, 1)
     before, after = ((s, shares * s[:, i, None] ** amounts) for s in (states, states * doubled))
     scaling = [(motion, doubled), (nodes.beside([problem.lower, problem.upper]), 1 + amounts)]
     scaling += [(jump.rate, np.ones(1)) for jump in problem.jumps]
