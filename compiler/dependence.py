@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dslc.dsl.arrays import ELEMENTWISE, NUMPY
 from dslc.dsl.evaluate import lower, split_inputs, trace
@@ -27,6 +28,11 @@ Polynomial = dict[Monomial, float]
 
 def probed_dependence(roots: Sequence[Node], x: Node) -> set[int]:
     """Entries of x that the roots surely depend on."""
+    return {int(i) for moved in probed_moves(roots, x) for i in np.flatnonzero(moved.any(1))}
+
+
+def probed_moves(roots: Sequence[Node], x: Node) -> list[NDArray[np.bool_]]:
+    """For each root, whether each entry of x surely moves each of its rows: [entry, row]."""
     random = np.random.default_rng(0)
     symbols = sorted({s for root in roots for s in root.symbols} - x.symbols, key=lambda s: s.data)
     inputs = {symbol: random.uniform(0.3, 0.9, symbol.shape) for symbol in symbols}
@@ -34,13 +40,13 @@ def probed_dependence(roots: Sequence[Node], x: Node) -> set[int]:
     inputs[x] = (random.uniform(0.3, 0.9, x.size) + moves)[..., None]
     values = trace(roots, inputs)
     largest = max(float(np.nan_to_num(np.abs(v), posinf=0).max(initial=0)) for v in values.values())
-    found: set[int] = set()
-    for root in roots:
-        if root.symbols & x.symbols:
-            with np.errstate(invalid="ignore"):
-                moved = np.abs(values[root][1:] - values[root][0]) > 1e-9 * largest
-            found.update(np.flatnonzero(moved.any((1, 2))).tolist())
-    return found
+    with np.errstate(invalid="ignore"):
+        return [
+            (np.abs(values[root][1:] - values[root][0]) > 1e-9 * largest).any(2)
+            if root.symbols & x.symbols
+            else np.zeros((x.size, root.shape[0]), bool)
+            for root in roots
+        ]
 
 
 def possible_dependence(roots: Sequence[Node], x: Node) -> set[int]:

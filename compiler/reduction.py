@@ -17,7 +17,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dslc.compiler.bounds import with_bounds
-from dslc.compiler.dependence import additive_terms, possible_dependence, probed_dependence
+from dslc.compiler.dependence import (
+    additive_terms,
+    possible_dependence,
+    probed_dependence,
+    probed_moves,
+)
 from dslc.compiler.growth import wildly_shaken
 from dslc.compiler.hamiltonian import local_terms
 from dslc.compiler.problem import Problem
@@ -94,8 +99,17 @@ def _drop_states(problem: Problem) -> Reduction:
             break
         if not needed:
             return _without(problem, shifted, mask, final_discount(problem) * final)
-        dropped -= needed
+        dropped -= _with_their_causes(problem, needed)
     return Reduction(problem, problem, np.arange(problem.x.size))
+
+
+def _with_their_causes(problem: Problem, needed: set[int]) -> set[int]:
+    """And all that their drifts hold, so that a long chain takes one round and not one a link."""
+    (moves,) = problem.remember("causes", lambda: probed_moves([problem.drift], problem.x))
+    found, latest = set(needed), needed
+    while latest := set(np.flatnonzero(moves[:, list(latest)].any(1)).tolist()) - found:
+        found |= latest
+    return found
 
 
 def _rules(problem: Problem) -> Iterator[Node]:

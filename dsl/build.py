@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -276,7 +277,13 @@ class _Builder:
             return node
 
         def diffusion(state: State) -> Node:
-            blocks = (block(state, dw) @ mixing for dw, mixing in declared.mixing.items())
+            held, blocks = increments[state.name].symbols, []
+            # One block of zeros for each run of noises that the state does not feel.
+            for is_felt, run in itertools.groupby(declared.mixing, held.__contains__):
+                if is_felt:
+                    blocks += [block(state, dw) @ declared.mixing[dw] for dw in run]
+                else:
+                    blocks.append(nodes.zeros(state.symbol.size, sum(dw.size for dw in run)))
             return nodes.beside(blocks, state.symbol.size)
 
         def jumps(counter: Counter) -> Iterator[Jump]:

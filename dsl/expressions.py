@@ -15,11 +15,12 @@ import numpy as np
 
 from dslc.dsl import budget, functions, nodes, operators
 from dslc.dsl.arrays import CONDITIONS, Array
-from dslc.dsl.errors import ModelError, Span, closest
+from dslc.dsl.errors import ModelError, Span
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.hints import not_in_language
 from dslc.dsl.nodes import SCALAR, Node
 from dslc.dsl.parser import Syntax
+from dslc.dsl.suggestions import hint_for_undeclared, not_a_function
 
 Locals = Mapping[str, Node]
 
@@ -160,23 +161,8 @@ class Scope:
             return functions.CONSTANTS[name.lower()]
         if name in (*self.definitions, *self.callables, *functions.BUILT_IN):
             raise ModelError(f"`{name}` is a function", hint=f"write `{name}(...)`")
-        raise ModelError(f"`{name}` is not declared", hint=self._suggest(name, local))
-
-    def _suggest(self, name: str, local: Locals) -> str:
-        known = [*local, *self.names, *self.definitions]
-        if name.casefold() in map(str.casefold, known) and name != "T":
-            return closest(name, known) or ""
-        if name in functions.SPELLINGS:
-            return f"write `{functions.SPELLINGS[name]}`, or declare `param {name} = ...`"
-        if (found := re.fullmatch(r"(\w+?)_?(\d+)", name)) and found[1] in self.names:
-            return f"a component is written `{found[1]}[{found[2]}]`"
-        if name.endswith("_t") and name[:-2] in self.names:
-            return f"write `{name[:-2]}`, without the time"
-        if re.fullmatch(r"d[A-Z]\w?|d[wz]\d?", name):
-            return f"declare `noise {name[1:]}`, or `jump {name[1:]} rate ...`"
-        if name.endswith("dt") and name[:-2] in known:
-            return f"write `{name[:-2]} dt`"
-        return closest(name, known) or f"declare it, for example `param {name} = 1`"
+        hint = hint_for_undeclared(name, {**self.names, **local}, self.definitions)
+        raise ModelError(f"`{name}` is not declared", hint=hint)
 
     def _differential(self, syntax: Syntax, local: Locals) -> Node:
         token, subscripts = syntax.children
@@ -357,26 +343,7 @@ class Scope:
             return self._if(written, local) if name.lower() == "if" else self._load(written)
         if name.lower() in functions.BUILT_IN:
             return functions.call(name.lower(), [self.build(arg, local) for arg in written])
-        raise self._not_a_function(syntax, local)
-
-    def _not_a_function(self, syntax: Syntax, local: Locals) -> ModelError:
-        name, inside = syntax.children[0].text, ", ".join(a.span.text for a in syntax.children[1:])
-        if (node := local.get(name, self.names.get(name))) is not None:
-            if node.op == "symbol" and re.match(r"t ?-", inside):
-                return not_in_language("a delay", syntax.span)
-            hint = f"write `{name}*({inside})` to multiply"
-            if inside in ("t", "T") or node.size > 1:
-                hint = f"write `{name}`" if inside in ("t", "T") else f"write `{name}[{inside}]`"
-            return ModelError(f"`{name}` is not a function", hint=hint)
-        if name in ("P", "Pr", "prob", "probability"):
-            return not_in_language("a chance constraint", syntax.span)
-        if name in ("E", "mean"):
-            mean = "the mean of a vector is `sum(v)/len(v)`"
-            return ModelError("a mean-field term is not in the language yet", hint=mean)
-        spelled = f"write `{functions.SPELLINGS[name]}`" if name in functions.SPELLINGS else None
-        near = closest(name, [*functions.BUILT_IN, *self.definitions, *self.callables])
-        define = f"define it: `let {name}(z) = ...`"
-        return ModelError(f"there is no function `{name}`", hint=spelled or near or define)
+        raise not_a_function(syntax, {**self.names, **local}, [*self.definitions, *self.callables])
 
     def _apply_definition(self, name: str, args: list[Node]) -> Node:
         _, parameters, body = self.definitions[name].children

@@ -29,14 +29,6 @@ CONSTANTS = {
     **dict.fromkeys(("pi", "π"), nodes.named("pi", nodes.number(math.pi))),
     **dict.fromkeys(("inf", "∞"), nodes.number(math.inf)),
 }
-# What other languages call things.
-SPELLINGS = {
-    **{"ln": "log(x)", "arcsin": "asin(x)", "arccos": "acos(x)", "arctan": "atan(x)"},
-    **{"arctan2": "atan2(y, x)", "transpose": "A'", "pow": "x^p", "power": "x^p"},
-    **{"e": "exp(1)", "log10": "log(x)/log(10)", "length": "len(v)", "sgn": "sign(x)"},
-    **{"maximum": "max(a, b)", "minimum": "min(a, b)", "tr": "trace(A)", "infinity": "inf"},
-    **{"where": "if(condition, a, b)", "relu": "max(x, 0)", "cholesky": "chol(A)"},
-}
 
 
 def _square(node: Node, name: str) -> Node:

@@ -28,10 +28,11 @@ import sympy
 from numpy.typing import ArrayLike
 
 from dslc.dsl import budget
-from dslc.dsl.arrays import NUMPY, REDUCTIONS, Array, Indices
+from dslc.dsl.arrays import NUMPY, Array, Indices
+from dslc.dsl.shapes import SCALAR as SCALAR
+from dslc.dsl.shapes import Shape as Shape
+from dslc.dsl.shapes import matrix_shape, multiplications, shape_of
 
-Shape = tuple[int, int]
-SCALAR: Shape = (1, 1)
 Operand: TypeAlias = "Node | float | Array"
 
 
@@ -153,17 +154,17 @@ def as_matrix(value: ArrayLike) -> Array:
 def number(value: ArrayLike) -> Node:
     array = as_matrix(value) + 0.0  # a private copy, without negative zeros
     if array.size > 1:
-        _charge("number", (), _shape(array))
+        _charge("number", (), matrix_shape(array))
     key = ("number", array.shape, array.tobytes())
     if (node := _interned.get(key)) is None:
-        node = _interned.setdefault(key, _new("number", (), _shape(array), None, array))
+        node = _interned.setdefault(key, _new("number", (), matrix_shape(array), None, array))
     return node
 
 
 def param(name: str, value: ArrayLike) -> Node:
     """A named constant. Kernels read it at run time, so a new value compiles nothing."""
     array = as_matrix(value)
-    return _new("param", (), _shape(array), name, array)
+    return _new("param", (), matrix_shape(array), name, array)
 
 
 def symbol(name: str, rows: int = 1, columns: int = 1) -> Node:
@@ -173,10 +174,6 @@ def symbol(name: str, rows: int = 1, columns: int = 1) -> Node:
     node = _new("symbol", (), (rows, columns), name, None)
     node.symbols = frozenset([node])
     return node
-
-
-def _shape(array: Array | Indices) -> Shape:
-    return array.shape[0], array.shape[1]
 
 
 def zeros(rows: int = 1, columns: int = 1) -> Node:
@@ -204,34 +201,14 @@ def make(op: str, args: tuple[Node, ...], shape: Shape, data: Any = None) -> Nod
 
 def _charge(op: str, args: tuple[Node, ...], shape: Shape) -> None:
     if (active := budget.ACTIVE.get()) is not None:
-        entries = shape[0] * shape[1]
-        is_cubic = op in _CUBIC and all(arg.value is not None for arg in args)
-        active.spend(0, entries, _CUBIC[op] * entries * args[0].shape[1] if is_cubic else 0)
-
-
-def shape_of(op: str, args: Sequence[Node]) -> Shape:
-    first, last = args[0].shape, args[-1].shape
-    match op:
-        case "matmul":
-            return first[0], last[1]
-        case "transpose":
-            return first[1], first[0]
-        case "diag":
-            return first[0], first[0]
-        case "stack":
-            return sum(arg.shape[0] for arg in args), first[1]
-        case "lookup":
-            return first[1], 1
-        case "locate":
-            return last
-    if op in REDUCTIONS:
-        return SCALAR
-    return next((arg.shape for arg in args if arg.shape != SCALAR), SCALAR)
+        is_worked_out = args and all(arg.value is not None for arg in args)
+        work = multiplications(op, args[0].shape, shape) if is_worked_out else 0
+        active.spend(0, shape[0] * shape[1], work)
 
 
 def apply(op: str, *operands: Operand) -> Node:
     args = tuple(map(lift, operands))
-    shape = shape_of(op, args)
+    shape = shape_of(op, [arg.shape for arg in args])
     if 0 in shape:
         return zeros(*shape)
     rule = _RULES.get(op)
@@ -310,7 +287,7 @@ def beside(blocks: Iterable[Node], rows: int = 1) -> Node:
 def gather(node: Node, positions: Indices) -> Node:
     """The entries at these row-major positions, in the shape of `positions`."""
     positions = np.ascontiguousarray(positions, dtype=np.intp)
-    shape = _shape(positions)
+    shape = matrix_shape(positions)
     if not positions.size:
         return zeros(*shape)
     if shape == node.shape and (positions.ravel() == np.arange(node.size)).all():
@@ -393,7 +370,7 @@ def _mul(a: Node, b: Node) -> Node | None:
 
 def _div(a: Node, b: Node) -> Node | None:
     if is_literal(a, 0) and (b.value is None or b.value.all()):
-        return zeros(*shape_of("div", (a, b)))
+        return zeros(*shape_of("div", (a.shape, b.shape)))
     return a if is_literal(b, 1) else None
 
 
@@ -440,7 +417,7 @@ def _transpose(a: Node) -> Node | None:
 
 def _where(condition: Node, a: Node, b: Node) -> Node | None:
     if condition.value is not None and condition.size == 1:
-        return spread(a if float(condition) else b, shape_of("where", (a, b)))
+        return spread(a if float(condition) else b, shape_of("where", (a.shape, b.shape)))
     return a if a is b else None
 
 
@@ -468,6 +445,5 @@ _RULES: dict[str, Callable[..., Node | None]] = {
 # The arguments in which a literal zero makes the whole result zero.
 _ABSORBING = {"mul": (0, 1), "matmul": (0, 1), "sum": (0,), "diag": (0,), "transpose": (0,)}
 
-_CUBIC = {"matmul": 1, "chol": 1, "inv": 2, "sqrtm": 4}  # their costs, as so many products
 
 TIME = symbol("t")

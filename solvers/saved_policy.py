@@ -6,7 +6,7 @@ here, before any node is made of it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from dslc.compiler.failures import modes
 from dslc.compiler.problem import Problem
 from dslc.dsl import limits, nodes
 from dslc.dsl.arrays import ARITHMETIC, COMPARISONS, ELEMENTWISE, REDUCTIONS, Array
-from dslc.dsl.nodes import SCALAR, TIME, Node, Shape
+from dslc.dsl.nodes import SCALAR, TIME, Node
+from dslc.dsl.shapes import fits, shape_of
 from dslc.solvers.boundary import rule_spans
 from dslc.solvers.policy import Feedback, Policy
 
@@ -112,26 +113,9 @@ def _node(op: str, data: Any, args: list[Node]) -> Node:
         return nodes.gather(args[0], data)
     if op == "named":
         return args[0]
-    rows, columns = nodes.shape_of(op, args)
-    require(_fits(op, [arg.shape for arg in args]))
+    shapes = [arg.shape for arg in args]
+    rows, columns = shape_of(op, shapes)
+    require(fits(op, shapes))
     require(rows * columns <= max(limits.ARRAY_ENTRIES, *(arg.size for arg in args)))
     require(op not in ("locate", "lookup") or args[0].value is not None)
     return nodes.apply(op, *args)
-
-
-def _fits(op: str, shapes: Sequence[Shape]) -> bool:
-    (rows, columns), last = shapes[0], shapes[-1]
-    match op:
-        case "matmul":
-            return columns == last[0]
-        case "stack":
-            return all(shape[1] == columns for shape in shapes)
-        case "diag":
-            return columns == 1
-        case "inv" | "chol":
-            return rows == columns
-        case "locate":
-            return rows > 1 and columns == 1
-        case "lookup":
-            return rows > 0 and last == SCALAR
-    return rows * columns > 0 if op in REDUCTIONS else len(set(shapes) - {SCALAR}) <= 1

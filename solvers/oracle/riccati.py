@@ -189,9 +189,7 @@ def _unbounded(problem: Problem, time: float) -> ModelError:
 def _policy(equation: RiccatiEquation, knots: Array | None, tables: list[Array]) -> Policy:
     problem, regimes, d = equation.problem, equation.regimes, equation.d
     z = nodes.stack([continuous_state(problem), 1.0])
-    chosen = nodes.apply(
-        "eq", regimes.number(regimes.symbol), np.arange(regimes.count, dtype=float)
-    )
+    regime = regimes.number(regimes.symbol) if regimes.count > 1 else None
     # Where each state stands in z; an integer state takes the zero that follows it.
     is_integer = np.array(problem.state_kinds) == "integer"
     places = np.where(is_integer, d, np.cumsum(~is_integer) - 1)
@@ -199,8 +197,7 @@ def _policy(equation: RiccatiEquation, knots: Array | None, tables: list[Array])
     def matrix(name: str, table: Array) -> Node:
         if not table.size:
             return nodes.zeros(0, d)
-        rows = piecewise(name, knots, table)
-        return nodes.reshape(chosen.T @ rows if regimes.count > 1 else rows, rows.shape[1] // d, d)
+        return nodes.reshape(piecewise(name, knots, table, regime), table.shape[-1] // d, d)
 
     feedbacks = {}
     for mode, P, K in zip(equation.modes, tables[::2], tables[1::2], strict=True):

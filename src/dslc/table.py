@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ import numpy as np
 
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError, closest
+from dslc.sheets import csv_text, distinct
 from dslc.solvers.solution import Solution
 
 MOST_ROWS, MOST_CELLS = 1_000_000, 50_000_000
@@ -34,9 +33,7 @@ class Table:
         return {"columns": list(self.columns), "rows": rows}
 
     def to_csv(self) -> str:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([self.columns, *self.rows()])
-        return text.getvalue()
+        return csv_text([self.columns, *self.rows()])
 
 
 def tabulate(
@@ -68,7 +65,7 @@ def tabulate(
     columns = dict(zip(names, points.T, strict=True))
     columns |= zip(problem.control_names, solution.policy(*where).T, strict=True)
     for title, found in (("value", solution.value(*where)), ("stop", solution.stop(*where))):
-        columns[title + "_" * (title in columns)] = found
+        columns[distinct(title, columns)] = found
     return Table(columns, tuple(names[place] for place in axes))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -26,9 +26,6 @@ from dslc.commands.common import (
     write,
 )
 from dslc.dsl.errors import ModelError
-
-if TYPE_CHECKING:
-    pass
 
 
 def command(
@@ -63,7 +60,7 @@ def command(
         if not as_json:
             terminal.show_comparison(comparison)
     text = json_text(reports[0] if len(models) == 1 else {"passed": not status, "models": reports})
+    write(out, text + "\n")
     if as_json:
         print(text)
-    write(out, text + "\n")
     raise typer.Exit(status)

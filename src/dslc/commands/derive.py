@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import dslc
 from dslc.commands.common import (
@@ -17,9 +17,6 @@ from dslc.commands.common import (
     write,
 )
 
-if TYPE_CHECKING:
-    pass
-
 
 def command(
     model: ModelFile,
@@ -33,5 +30,5 @@ def command(
     derivation = dslc.derive(load(model, sets))
     text = derivation.latex if latex else derivation.text
     text = json_text(derivation.to_dict()) if as_json else text.rstrip("\n")
-    print(text)
     write(out, text + "\n")
+    print(text)

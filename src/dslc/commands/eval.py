@@ -21,7 +21,7 @@ from dslc.commands.common import (
 )
 
 if TYPE_CHECKING:
-    pass
+    from dslc.table import Table
 
 
 def command(
@@ -40,15 +40,14 @@ def command(
     opened = dslc.load_solution(solution)
     table = tabulate(opened, pairs(at, "--at"), pairs(over, "--over"), fail or [])
     is_csv = out is not None and out.suffix.lower() != ".json"
-    deliver(
-        table,
-        lambda t: terminal.show_columns(t.columns, t.rows()),
-        as_json,
-        None if is_csv else out,
-    )
     if is_csv:
         write(out, table.to_csv())
     if plot:
         from dslc.plots import plot_table
 
         plot_table(table, opened, plot)
+    deliver(table, _show, as_json, None if is_csv else out)
+
+
+def _show(table: Table) -> None:
+    terminal.show_columns(table.columns, table.rows())

@@ -29,7 +29,7 @@ from dslc.commands.common import (
 )
 
 if TYPE_CHECKING:
-    pass
+    from dslc.solvers.solution import Solution
 
 
 def command(
@@ -64,20 +64,29 @@ def command(
             **solver_options(options),
         )
     is_saved = out is not None and out.suffix.lower() != ".json"
-    deliver(solution, terminal.show_solution, as_json, None if is_saved else out)
-    if solution.status == "failed":
-        terminal.say(f"failed: {solution.notes[0]}", "red")
-    if out and is_saved and solution.result.policy:
+    try:
+        deliver(solution, terminal.show_solution, as_json, None if is_saved else out)
+        if solution.status == "failed":
+            terminal.say(f"failed: {solution.notes[0]}", "red")
+    finally:  # a reader such as `head` may close the pipe
+        if solution.result.policy:
+            _keep(solution, out if is_saved else None, model.stem)
+        elif out and is_saved:
+            terminal.say(f"There is no policy, so {out} was not written.")
+        if plot and solution.result.policy:
+            from dslc.plots import plot_solution
+
+            plot_solution(solution, plot, seed)
+    raise typer.Exit(int(solution.status == "failed"))
+
+
+def _keep(solution: Solution, out: Path | None, name: str) -> None:
+    if out:
         solution.save(out)
-    elif solution.result.details.get("interrupted") and solution.result.policy:
-        checkpoint = _unused(Path(f"{model.stem}.checkpoint.npz"))
+    elif solution.result.details.get("interrupted"):
+        checkpoint = _unused(Path(f"{name}.checkpoint.npz"))
         solution.save(checkpoint)
         terminal.say(f"Saved {checkpoint}; go on with --from {checkpoint}")
-    if plot and solution.result.policy:
-        from dslc.plots import plot_solution
-
-        plot_solution(solution, plot, seed)
-    raise typer.Exit(int(solution.status == "failed"))
 
 
 def _unused(path: Path) -> Path:
