@@ -19,7 +19,7 @@ from dslc.solvers.interface import Option
 from dslc.solvers.online import regulator
 from dslc.solvers.online.estimator import Estimator
 from dslc.solvers.online.memory import Memory, Moment
-from dslc.solvers.online.planning import Planning, with_window
+from dslc.solvers.online.planning import Planning
 from dslc.solvers.prepared import written_problem
 from dslc.solvers.receding import NoPlan
 
@@ -77,8 +77,9 @@ class Agent:
         self._planner: regulator.Regulator | Planning
         if solver == "dare":
             regulator.require_plain_controls(written, "an Agent")
-            problem = with_window(beliefs.problem, self._window)
-            self._planner = regulator.Regulator(problem, self._estimates, options, seed, device)
+            self._planner = regulator.Regulator(
+                beliefs, self._estimates, self._window, options, seed, device
+            )
         else:
             self._planner = Planning(
                 beliefs, self._estimates, self._window, solver, options, seed, device

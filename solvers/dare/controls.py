@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dslc.compiler.hamiltonian import hamiltonian
@@ -12,15 +13,21 @@ from dslc.compiler.minimiser import (
     control_set,
     is_separable,
     minimise,
+    ControlSet,
+    Trial,
+    probes,
+    search_step,
+    trial,
 )
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.calculus import gradient
 from dslc.dsl.degree import degree
 from dslc.dsl.evaluate import substitute
-from dslc.dsl.nodes import Node, apply
+from dslc.dsl.nodes import Node, apply, where
+import numpy as np
 
-SEARCH_STEPS, QUADRATIC_STEPS = 10, 4
+SEARCH_STEPS, QUADRATIC_STEPS, HINT_STEPS = 10, 4, 6
 MOST_COMBINATIONS = 128
 
 
@@ -28,6 +35,14 @@ MOST_COMBINATIONS = 128
 class Choice:
     control: Node
     is_exact: bool  # or else found by a search, which may miss the best of several minima
+
+
+@dataclass(frozen=True, eq=False)
+class Hint:
+    """For an objective with narrow wells, which a search over all sizes would pass over."""
+
+    control: Node  # near which the best well may lie
+    left_out: Mapping[Node, float]  # replacements that leave the objective without its wells
 
 
 def controlled_part(total: Node, u: Node) -> Node:
@@ -63,6 +78,39 @@ def best_control(problem: Problem, objective: Node, thorough: bool) -> Choice:
             return Choice(by_bisection(slope, bend, controls), False)
     control = minimise(objective, controls, QUADRATIC_STEPS if is_quadratic else SEARCH_STEPS)
     return Choice(control, closed_form(objective, controls) is not None)
+
+
+def near_hint(problem: Problem, objective: Node, hint: Hint) -> Choice:
+    """Descends from the hint or from the plain objective's minimiser, whichever is lower."""
+    u, controls = problem.u, control_set(problem)
+    if closed_form(objective, controls) is not None or len(controls.continuous) < u.size:
+        return best_control(problem, objective, thorough=False)
+    plain = best_control(problem, substitute([objective], hint.left_out)[0], thorough=False)
+    starts = [controls.confine(hint.control), plain.control]
+    if is_separable(slope := gradient(objective, u), u):
+        return Choice(_by_descent(objective, slope, controls, starts), False)
+    best = Trial.or_better(*(trial(objective, controls, start) for start in starts))
+    radius = nodes.number(np.ones(u.size))
+    for probe in probes(HINT_STEPS, u.size):
+        best, radius = search_step(objective, controls, best.control, radius, nodes.number(probe))
+    return Choice(best.control, False)
+
+
+def _by_descent(objective: Node, slope: Node, controls: ControlSet, starts: list[Node]) -> Node:
+    """Newton's steps, each a quarter as long after one that failed."""
+    size, step = controls.u.size, -slope / apply("abs", gradient(apply("sum", slope), controls.u))
+
+    def tried(control: Node) -> Trial:
+        """With its Newton step under the control, so that both are worked out at once."""
+        (own,) = substitute([step], {controls.u: control})
+        own = where(apply("lt", apply("abs", own), np.inf), own, 0)
+        return Trial(nodes.stack([control, own]), trial(objective, controls, control).cost)
+
+    best, share = Trial.or_better(*map(tried, starts)), nodes.number(1)
+    for _ in range(HINT_STEPS):
+        new = tried(controls.confine(best.control[:size] + share * best.control[size:]))
+        share, best = where(apply("lt", new.cost, best.cost), 1, share / 4), best.or_better(new)
+    return best.control[:size]
 
 
 def why_not_minimised(problem: Problem) -> str | None:

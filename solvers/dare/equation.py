@@ -31,12 +31,12 @@ from dslc.dsl.errors import Span
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.model import Law
 from dslc.dsl.nodes import TIME, Node, apply, where
-from dslc.solvers.dare.controls import Choice, best_control, controlled_part
+from dslc.solvers.dare.controls import Choice, Hint, best_control, controlled_part, near_hint
 
 if TYPE_CHECKING:
     from dslc.compiler.native_function import NativeFunction
 
-MOST_NATIVE_OPERATIONS = 60_000  # more would take seconds to compile
+MOST_NATIVE_OPERATIONS = 200_000  # by a count that is generous; this many compile in seconds
 ORDERS = {1: 23, 2: 7}  # of the rule that averages over a jump's size, by its entries
 OTHER_ORDERS = {1: 29, 2: 9}  # for the evidence, so that the first rule's error shows in it
 CHUNK_ENTRIES = 400_000  # of a batch of Hessians, which then stays in the cache
@@ -50,6 +50,7 @@ class Weights:
     device: str
     dtype: torch.dtype = torch.float64
     tensors: dict[Node, Tensor] = field(default_factory=dict)
+    hint: Hint | None = None
     native: bool = False  # whether functions are worth compiling: many calls, and no autograd
 
     def tensor(self, array: Array | float) -> Tensor:
@@ -212,6 +213,8 @@ class Equation:
 
     @cached_property
     def minimiser(self) -> Choice:
+        if self.weights.hint:
+            return near_hint(self.problem, self.objective, self.weights.hint)
         return best_control(self.problem, self.objective, self._thorough)
 
     @cached_property

@@ -62,7 +62,7 @@ def kernels_for(operator: Operator) -> Kernels | None:
     if jumps:
         terms += [jumps[0][j] * network.output(at) for j, at in enumerate(rows(jumps[1]))]
     value = nodes.total(terms)
-    if 4 * operation_count([value]) > MOST_NATIVE_OPERATIONS:
+    if 8 * operation_count([value]) > MOST_NATIVE_OPERATIONS:
         return None
     slopes = nodes.stack(nodes.reshape(gradient(value, w), w.size) for w in network.symbols)
     flat, unpacked, first = nodes.symbol("weights", network.size), {}, 0

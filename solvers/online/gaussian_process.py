@@ -6,7 +6,9 @@ With the correlation matrix of the samples as Q diag(l) Q', minus twice the log 
 
     sum of (Q'y)^2/d + log d,       d = spread^2 (l + JITTER) + noise^2
 
-so each length costs one eigendecomposition, and every spread is then nearly free.
+so each length costs one eigendecomposition, and every spread is then nearly free. The noise is the
+stated one unless the samples plainly contradict it, as they do just after the truth has changed.
+A curve forced through such samples would swing wildly, and the control would follow it.
 """
 
 from __future__ import annotations
@@ -25,7 +27,9 @@ from dslc.dsl.model import UnknownFunction
 
 JITTER = 1e-12  # of the kernel's variance, which lets samples repeat and have no noise
 LENGTHS = np.linspace(np.log(0.03), np.log(3e4), 13)  # over the extent of the samples
-SPREADS = np.linspace(np.log(1e-4), np.log(1e4), 17)  # over the size of the samples
+SPREADS = np.linspace(np.log(1e-3), np.log(100), 11)  # over the size of the samples
+FURTHER_NOISES = np.append(0, np.geomspace(1e-6, 1, 10))  # likewise
+DOUBT = 12.0  # by how much further noise must lower the misfit: odds of 400 to 1
 ZOOM, ZOOMS = np.array([-2, -1, 1, 2]) / 3, 2
 
 
@@ -39,13 +43,16 @@ class GaussianProcess:
     seen: Array  # (2, arguments): the lowest and the highest of all points so far
     lengths: Array  # for each argument
     spread: float
+    noise: float
 
     @classmethod
     def prior(cls, unknown: UnknownFunction) -> GaussianProcess:
         ones = np.ones(unknown.points.shape[1])
         seen = np.outer([np.inf, -np.inf], ones)
         points = np.empty((0, len(ones)))
-        return cls(unknown, points, np.empty(0), seen, unknown.length * ones, unknown.scale)
+        return cls(
+            unknown, points, np.empty(0), seen, unknown.length * ones, unknown.scale, unknown.noise
+        )
 
     def after(self, points: Array, excess: Array) -> GaussianProcess:
         window, bounds = self.unknown.window, np.vstack([self.seen, points])
@@ -62,7 +69,7 @@ class GaussianProcess:
         centres, whitening = np.zeros((window, len(self.lengths))), np.zeros((window, window))
         centres[:count] = self.points / self.lengths
         strengths, directions = self._modes(self.lengths[None])
-        blurred = strengths[0] + (self.unknown.noise / self.spread) ** 2
+        blurred = strengths[0] + (self.noise / self.spread) ** 2
         whitening[:count, :count] = (directions[0] / np.sqrt(blurred)).T
         weights = whitening.T @ (whitening[:, :count] @ self.excess)
         spread = np.full((1, 1), self.spread)
@@ -98,19 +105,26 @@ class GaussianProcess:
             return self._best_spreads(lengths(logs[0]), size)[1][None]
 
         best = lengths(_lowest(misfit, LENGTHS[None])[0] if extent > 1e-9 else np.zeros(1))
-        return replace(self, lengths=best[0], spread=float(self._best_spreads(best, size)[0][0]))
+        spread, _, noise = (float(found[0]) for found in self._best_spreads(best, size))
+        return replace(self, lengths=best[0], spread=spread, noise=noise)
 
-    def _best_spreads(self, lengths: Array, size: float) -> tuple[Array, Array]:
-        """For each row of lengths: the spread, and minus twice its log likelihood."""
+    def _best_spreads(self, lengths: Array, size: float) -> tuple[Array, Array, Array]:
+        """For each row of lengths: the spread, minus twice its log likelihood, and the noise."""
         strengths, directions = self._modes(lengths)
-        squares, noise = (self.excess / size @ directions) ** 2, self.unknown.noise / size
+        squares = (self.excess / size @ directions)[:, None, None] ** 2
+        noises = np.hypot(self.unknown.noise / size, FURTHER_NOISES)
 
-        def misfit(logs: Array) -> Array:
-            variances = np.exp(2 * logs)[..., None] * strengths[:, None] + noise**2
-            return np.asarray((squares[:, None] / variances + np.log(variances)).sum(2))
+        def misfits(logs: Array) -> Array:
+            variances = (np.exp(2 * logs)[..., None] * strengths[:, None])[:, :, None] + noises[
+                :, None
+            ] ** 2
+            found = (squares / variances + np.log(variances)).sum(3)
+            return np.asarray(found + DOUBT * (FURTHER_NOISES > 0))
 
-        logs, least = _lowest(misfit, np.tile(SPREADS, (len(lengths), 1)))
-        return size * np.exp(logs), least
+        logs, least = _lowest(
+            lambda logs: misfits(logs).min(2), np.tile(SPREADS, (len(lengths), 1))
+        )
+        return size * np.exp(logs), least, size * noises[misfits(logs[:, None])[:, 0].argmin(1)]
 
 
 def _lowest(function: Callable[[Array], Array], tried: Array) -> tuple[Array, Array]:

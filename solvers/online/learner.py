@@ -7,23 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from dslc.compiler.beliefs import Beliefs
 from dslc.dsl.arrays import Array
 from dslc.solvers.online.estimator import Estimator
 from dslc.solvers.online.regulator import Regulator
-from dslc.solvers.online.trial import Arena, Episode
+from dslc.solvers.online.trial import Episode
 from dslc.solvers.receding import NoPlan
 
 
 class Learner:
     most_runs = 1
 
-    def __init__(self, arena: Arena, options: Mapping[str, Any], device: str) -> None:
-        self.estimator, self.seed = Estimator(arena.beliefs), arena.seed
-        estimates, self.problem = (
-            self.estimator.estimates(self.estimator.prior()),
-            arena.beliefs.problem,
-        )
-        self.regulator = Regulator(self.problem, estimates, options, arena.seed, device)
+    def __init__(
+        self, beliefs: Beliefs, options: Mapping[str, Any], seed: int, device: str
+    ) -> None:
+        self.estimator, self.seed, self.problem = Estimator(beliefs), seed, beliefs.written
+        estimates = self.estimator.estimates(self.estimator.prior())
+        self.regulator = Regulator(beliefs, estimates, self.problem.end, options, seed, device)
+        self.method = f"DARE's {options.get('recipe', 'fast')} recipe, online"
 
     def act(self, episode: Episode) -> Array:
         assert episode.known

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dslc.compiler.beliefs import Estimates, as_params
+from dslc.compiler.beliefs import Beliefs, Estimates, as_params
 from dslc.compiler.features import Feature, features
 from dslc.compiler.problem import Problem
 from dslc.compiler.reduction import reduce
@@ -20,6 +20,7 @@ from dslc.solvers import choice
 from dslc.solvers.cost_scale import cost_scale
 from dslc.solvers.dare import SOLVER
 from dslc.solvers.interface import Option, Request
+from dslc.solvers.online.planning import with_window
 
 OPTIONS = {
     **{name: option for name, option in SOLVER.options.items() if name != "callback"},
@@ -45,18 +46,20 @@ def require_plain_controls(problem: Problem, who: str) -> None:
 
 
 class Regulator:
-    """`problem` holds the estimates' symbols, and has the length of a window as its horizon."""
+    """Each plan covers at most `window`. `estimates` are those to train on offline."""
 
     def __init__(
         self,
-        problem: Problem,
+        beliefs: Beliefs,
         estimates: Estimates,
+        window: float,
         options: Mapping[str, Any],
         seed: int,
         device: str,
     ) -> None:
         from dslc.solvers.online.tracking import Tracker
 
+        problem = with_window(beliefs.problem, window)
         self.reduction = reduce(problem.rewritten({TIME: TIME + ORIGIN}))
         estimates = {**estimates, ORIGIN: np.zeros((1, 1))}
         offline = self.reduction.problem.rewritten(as_params(estimates))
@@ -69,7 +72,7 @@ class Regulator:
             seed,
             device=device,
         )
-        self.tracker = Tracker(self.reduction.problem, estimates, request, options.get("updates"))
+        self.tracker = Tracker(self.reduction.problem, beliefs.posteriors, estimates, request)
 
     def control(self, time: float, end: float, state: Array, estimates: Estimates) -> Array:
         """For a plan that runs up to `end`."""

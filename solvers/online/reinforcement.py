@@ -80,7 +80,10 @@ class Reinforced:
     def __init__(self, name: str, arena: Arena, rules: Rules, training: int, device: str) -> None:
         written = arena.beliefs.written
         self.game = Game(written, replace(rules, from_prior=True))
-        self.estimator = self.game.estimator
+        self.estimator, self.method = (
+            self.game.estimator,
+            f"{name.upper()}, on {training:,} decisions",
+        )
         times = self.game.world.times
         gamma = float(np.exp(-float(written.discount) * times[min(rules.hold, len(times) - 1)]))
         self.scaled = VecNormalize(_Episodes(self.game, arena.seed), gamma=gamma)

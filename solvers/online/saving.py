@@ -40,7 +40,11 @@ def save(saved: Saved, path: str | os.PathLike[str]) -> None:
             "arguments": saved.arguments,
             "filter": kept(known.filtered),
             "processes": [
-                {"spread": p.spread, **{name: kept(getattr(p, name)) for name in _PROCESS_ARRAYS}}
+                {
+                    "spread": p.spread,
+                    "noise": p.noise,
+                    **{name: kept(getattr(p, name)) for name in _PROCESS_ARRAYS},
+                }
                 for p in known.processes
             ],
             "last": last and [last.time, kept(last.state), kept(last.control)],
@@ -84,7 +88,9 @@ def _process(
         real_array(arrays[record[name]], shape)
         for name, shape in zip(_PROCESS_ARRAYS, shapes, strict=True)
     )
-    spread = float(record["spread"])
+    spread, noise = float(record["spread"]), float(record["noise"])
     require(count <= prior.unknown.window and spread > 0 and (lengths > 0).all())
-    require(np.isfinite(points.sum() + excess.sum() + lengths.sum() + spread))
-    return replace(prior, points=points, excess=excess, seen=seen, lengths=lengths, spread=spread)
+    require(np.isfinite(points.sum() + excess.sum() + lengths.sum() + spread + noise))
+    return replace(
+        prior, points=points, excess=excess, seen=seen, lengths=lengths, spread=spread, noise=noise
+    )

@@ -8,19 +8,22 @@ that it was not trained on.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from dslc.compiler.beliefs import Estimates, as_params
+from dslc.compiler.beliefs import Estimates, Posterior, as_params
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient
 from dslc.dsl.evaluate import substitute
-from dslc.dsl.nodes import TIME, apply
+from dslc.dsl.model import UnknownFunction
+from dslc.dsl.nodes import TIME, Node, apply
+from dslc.solvers.dare.controls import Hint
 from dslc.solvers.dare.domain import Domain
 from dslc.solvers.dare.equation import Equation, Function
 from dslc.solvers.dare.fast import Fast
@@ -67,13 +70,22 @@ class _Acting:
 
 
 class Tracker:
-    """`problem` holds the symbols of the estimates. `updates` fixes the steps of a tick."""
+    """`problem` holds the symbols of the estimates, among them those of the `posteriors`."""
 
     def __init__(
-        self, problem: Problem, estimates: Estimates, request: Request, updates: int | None = None
+        self,
+        problem: Problem,
+        posteriors: Mapping[UnknownFunction, Posterior[Node]],
+        estimates: Estimates,
+        request: Request,
     ) -> None:
-        self.problem, self.request, self.updates = problem, request, updates
-        self.random = np.random.default_rng(request.seed)
+        self.problem, self.request, self.updates = problem, request, request.options.get("updates")
+        self._posteriors = posteriors
+        # A posterior has wells round the controls that it has samples of, so those are remembered.
+        steered = {f: p for f, p in posteriors.items() if f.points.symbols & problem.u.symbols}
+        self._recalled = max((function.window for function in steered), default=0)
+        left_out = {s: 0.0 for p in steered.values() for s in (p.weights, p.whitening)}
+        self._hint = Hint(nodes.symbol("hint", problem.u.size), left_out)
         with np.errstate(all="ignore"), one_thread():
             self._first = self._trained(problem, estimates, request)
             self.reset(request.seed)
@@ -87,7 +99,7 @@ class Tracker:
         self.acting, self.territory = self._first, None
         self.random = self.acting.network.recipe.random = np.random.default_rng(seed)
         self.steps, self.refusals, self._patience, self._waited = 0, 0, PATIENCE, 0
-        self._time = 0.0
+        self._time, self._tried = 0.0, deque[Array](maxlen=self._recalled)
 
     def control(self, time: float, state: Array, estimates: Estimates) -> Array:
         if time < self._time:  # the network has forgotten those times
@@ -98,6 +110,7 @@ class Tracker:
             control = self.controls(np.array([time]), state[None])[0]
         if not _is_sane(control):
             raise NoPlan("the policy has no finite control there")
+        self._tried.append(control)
         return control
 
     def controls(self, times: Array, states: Array) -> Array:
@@ -121,7 +134,9 @@ class Tracker:
     def _trained(self, problem: Problem, estimates: Estimates, request: Request) -> _Acting:
         """Offline, from the problem's start, with the estimates as constants."""
         frozen = as_params(estimates)
-        training = Training(problem.rewritten(frozen), request)
+        learned = [s for p in self._posteriors.values() for s in (p.weights, p.whitening)]
+        unused = dict.fromkeys((s for s in learned if not estimates[s].any()), 0.0)
+        training = Training(problem.rewritten({**frozen, **unused}), request)
         training.train()
         recipe = training.recipe
         assert isinstance(recipe, Fast | Published)
@@ -129,8 +144,11 @@ class Tracker:
             recipe.rate = request.options.get("rate")
         if training.problem is not training.whole:
             problem = throttled(problem) or problem
-        if (uncertainty := problem.model.uncertainty) and uncertainty.functions:
+        if self._posteriors:
             recipe.weights.dtype = torch.float64  # a posterior's weights cancel to many digits
+        if self._recalled:
+            recipe.weights.hint = self._hint
+            estimates = {**estimates, self._hint.control: np.zeros(problem.u.shape)}
         recipe.weights.tensors |= {s: recipe.weights.tensor(v) for s, v in estimates.items()}
         recipe.rebase(problem, {param: symbol for symbol, param in frozen.items()})
         network = _Network(recipe, training.domain, _terms(recipe.equations[problem.mode]))
@@ -173,6 +191,9 @@ class Tracker:
         """The best of the weights that the steps pass through, and of those before them."""
         recipe = network.recipe
         network.believe(estimates)
+        if self._recalled:
+            estimates = {**estimates, self._hint.control: self._best_tried(network, time, state)}
+            network.believe(estimates)
         recipe.restart(time, state)
         if self.territory is None or not self.territory.serves(network.equation):
             self.territory = Territory.surveyed(network.equation, network.domain, self.random)
@@ -200,6 +221,12 @@ class Tracker:
             if self.updates is None and (best.misfit < GOAL or has_stalled):
                 break
         return best
+
+    def _best_tried(self, network: _Network, time: float, state: Array) -> Array:
+        tried = np.array(self._tried or [np.zeros(self.problem.u.size)])
+        places = np.full(len(tried), time), np.tile(state, (len(tried), 1))
+        prices = network.equation.price.at(*places, tried)[0].ravel()
+        return np.array(tried[np.nan_to_num(prices, nan=np.inf).argmin(), :, None])
 
 
 def _terms(equation: Equation) -> Function:

@@ -103,6 +103,10 @@ class Controller(Protocol):
     def estimator(self) -> Estimator | None: ...
 
     @property
+    def method(self) -> str:
+        """In a few words."""
+
+    @property
     def most_runs(self) -> int:
         """That it can steer side by side."""
 
@@ -128,6 +132,7 @@ class Outcome:
     seconds: float  # of deciding and learning
     decisions: int
     trace: Trace
+    method: str
 
 
 def play(arena: Arena, controller: Controller, first: int, count: int) -> Outcome:
@@ -145,6 +150,7 @@ def joined(outcomes: list[Outcome]) -> Outcome:
         sum(outcome.seconds for outcome in outcomes),
         sum(outcome.decisions for outcome in outcomes),
         Trace(outcomes[0].trace.times, **series),
+        outcomes[0].method,
     )
 
 
@@ -158,7 +164,9 @@ def _play(arena: Arena, controller: Controller, first: int, count: int) -> Outco
         recorder.look(control)
         episode.advance(control)
     breaches, seconds = int(runs.broke_a_constraint.sum()), seconds + episode.learning_seconds
-    return Outcome(runs.paid, breaches, seconds, runs.step * count, recorder.trace)
+    return Outcome(
+        runs.paid, breaches, seconds, runs.step * count, recorder.trace, controller.method
+    )
 
 
 class _Recorder:

@@ -18,19 +18,15 @@ import numpy as np
 
 from dslc.compiler.beliefs import Beliefs, as_params
 from dslc.compiler.native_function import NativeFunction
-from dslc.compiler.problem import Problem
-from dslc.compiler.widening import state_of, with_states
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
-from dslc.dsl.calculus import jacobian
-from dslc.dsl.degree import depends
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import parts, substitute
-from dslc.dsl.model import Jump, Model
-from dslc.dsl.nodes import TIME, Node, apply
+from dslc.dsl.model import Model
+from dslc.dsl.nodes import TIME
 from dslc.solvers import choice, driver
+from dslc.solvers.online import families
 from dslc.solvers.online.estimator import Estimator
-from dslc.solvers.online.parameters import informative_rows
 from dslc.solvers.online.trial import Arena, Controller, Episode
 from dslc.solvers.online.truth import Truth
 from dslc.solvers.prepared import prepare
@@ -38,6 +34,8 @@ from dslc.solvers.solution import Solution
 
 SIDE_BY_SIDE = 2048
 GRID_STATES = 2  # up to which a grid is quick, and holds wherever the runs stray
+MOST_STATES = 120  # of a family that is worth looking at
+TOLERANCE = 3e-3  # on the value; what a policy loses is of second order in it
 PILOT_RUNS, PILOTS, MARGIN = 256, 3, 0.25
 _PILOT = 2**60  # the number of the first pilot run, which no trial reaches
 
@@ -45,86 +43,68 @@ Reading = Callable[[Episode], Array]  # the further states, a row for each run
 
 
 def misspecified(arena: Arena) -> Controller:
-    model = replace(arena.beliefs.written.model, uncertainty=None)
-    return _piloted(arena, model, lambda episode: np.empty((episode.count, 0)), None, any_way=True)  # type: ignore[return-value]
+    found = _piloted(arena, families.plain_model(arena.beliefs.written), _nothing, None, True)
+    assert found
+    return found.named("the offline policy")
 
 
 def oracle(arena: Arena) -> Controller:
-    truth = arena.truth
-    model = _with_regimes(_as_model(truth.problem, truth.sources), truth)
-    if found := _piloted(arena, model, lambda episode: episode.chance, None, not truth.sources):
-        return found
-    sources = nodes.stack(truth.sources)
+    truth, sources = arena.truth, nodes.stack(arena.truth.sources)
+    model = families.over_truths(truth)
+    if found := _piloted(arena, model, lambda episode: episode.chance, None, not sources.size):
+        return found.named("the policy for the truth")
 
     def drawn(episode: Episode) -> Model:
         frozen = as_params({s: episode.chance[0, rows, None] for s, rows in parts(sources)})
-        return _with_regimes(_as_model(truth.problem.rewritten(frozen), []), truth)
+        return families.with_regimes(families.plain_model(truth.problem.rewritten(frozen)), truth)
 
     return _Resolved(drawn, lambda episode: episode.chance[:, sources.size :], None, once=True)
 
 
 def resolving(arena: Arena, beliefs: Beliefs | None = None) -> Controller:
     beliefs = beliefs or arena.beliefs
-    estimator, problem = Estimator(beliefs), beliefs.problem
-    if not beliefs.posteriors:
-        model = _as_model(problem, [p.symbol for p in beliefs.uncertainty.parameters], beliefs)
-        if found := _piloted(arena, model, _means, estimator):
-            return found
+    estimator, problem, model = (
+        Estimator(beliefs),
+        beliefs.problem,
+        families.over_estimates(beliefs),
+    )
+    if model and (found := _piloted(arena, model, _means, estimator)):
+        return found.named("the policy for the estimates, as if they were true")
 
     def believed(episode: Episode) -> Model:
         assert episode.known
-        return _as_model(problem.rewritten(as_params(estimator.estimates(episode.known))), [])
+        return families.plain_model(
+            problem.rewritten(as_params(estimator.estimates(episode.known)))
+        )
 
-    return _Resolved(believed, lambda episode: np.empty((1, 0)), estimator, once=False)
+    return _Resolved(believed, _nothing, estimator, once=False)
 
 
 def filtering(arena: Arena) -> Controller:
-    """Where the posterior's variance is not known in advance, the mean is taken as true."""
+    """Where the posterior's variance is not known in advance, its mean is taken as true."""
     beliefs = _all_by_kalman(arena.beliefs)
-    if (pull := innovation(beliefs)) is not None:
-        model = _as_model(
-            beliefs.problem, [p.symbol for p in beliefs.uncertainty.parameters], beliefs
-        )
-        model = replace(model, diffusion=nodes.stack([beliefs.problem.diffusion, pull]))
-        if found := _piloted(arena, model, _means, Estimator(beliefs)):
-            return found
-    return resolving(arena, beliefs)
+    model = families.over_posteriors(beliefs)
+    if model and (found := _piloted(arena, model, _means, Estimator(beliefs))):
+        return found.named("the best policy for the Kalman-Bucy posterior")
+    if goes_side_by_side("filtering", beliefs) or "oracle" in _exact_solvers(beliefs.written.model):
+        return resolving(arena, beliefs)
+    from dslc.solvers.online.learner import Learner
+
+    return Learner(beliefs, {}, arena.seed, "cpu")
 
 
-def innovation(beliefs: Beliefs) -> Node | None:
-    """The noise of the posterior mean, if the drift is linear in the unknowns with fixed slopes H:
-
-    d mean = P(t) H'S^-1 noise dW,    S = noise noise',    P(t) = (P(0)^-1 + t H'S^-1 H)^-1
-    """
-    problem, means = beliefs.problem, beliefs.means
-    parameters = beliefs.uncertainty.parameters
-    is_sampled = any(p.noise or not depends(problem.drift, p.symbol) for p in parameters)
-    in_costs = depends(problem.running, means) or depends(problem.terminal, means)
-    if is_sampled or in_costs or problem.jumps or problem.is_endless or not problem.diffusion.size:
-        return None
-    rows = informative_rows(problem.drift, problem.diffusion @ problem.diffusion.T, means)
-    slopes, noise = jacobian(problem.drift[rows], means), problem.diffusion[rows]
-    if (
-        slopes.value is None
-        or noise.value is None
-        or np.linalg.matrix_rank(noise.value) < len(rows)
-    ):
-        return None
-    std = np.concatenate([p.std.array for p in parameters])
-    scaled = np.linalg.pinv(noise.value) @ slopes.value * std.T
-    strengths, directions = np.linalg.eigh(scaled.T @ scaled)
-    shrinking = apply("diag", 1 / (1 + TIME * nodes.param("information", strengths)))
-    return (
-        nodes.param("prior", std * directions)
-        @ shrinking
-        @ nodes.param("gain", (scaled @ directions).T)
-    )
+def goes_side_by_side(agent: str, beliefs: Beliefs) -> bool:
+    """Whether one solve is likely to serve all of this agent's runs."""
+    if agent == "oracle":
+        truth = Truth(beliefs)
+        return not truth.sources or bool(_exact_solvers(families.over_truths(truth)))
+    model = families.over_estimates(beliefs)
+    return agent == "misspecified" or (agent != "dare" and bool(model and _exact_solvers(model)))
 
 
 def _all_by_kalman(beliefs: Beliefs) -> Beliefs:
     parameters = tuple(replace(p, memory=None) for p in beliefs.uncertainty.parameters)
-    uncertainty = replace(beliefs.uncertainty, parameters=parameters)
-    written = beliefs.written
+    uncertainty, written = replace(beliefs.uncertainty, parameters=parameters), beliefs.written
     return Beliefs(replace(written, model=replace(written.model, uncertainty=uncertainty)))
 
 
@@ -133,42 +113,27 @@ def _means(episode: Episode) -> Array:
     return episode.estimator.means(episode.known)
 
 
-def _as_model(problem: Problem, further: list[Node], beliefs: Beliefs | None = None) -> Model:
-    """With these symbols as states. They start at the prior means, or else at a typical draw."""
-    terms = {name: getattr(problem, name) for name in ("drift", "running", "terminal")}
-    model = replace(problem.model, **terms, uncertainty=None, solver=None, claims=())
-    means = (
-        {p.symbol: p.mean.array[:, 0] for p in beliefs.uncertainty.parameters} if beliefs else {}
-    )
-    return with_states(model, [state_of(s, model, means.get(s, 0.5)) for s in further])
+def _nothing(episode: Episode) -> Array:
+    return np.empty((episode.count, 0))
 
 
-def _with_regimes(model: Model, truth: Truth) -> Model:
-    for switch in truth.switches:
-        state = state_of(switch.symbol, model)
-        last = np.array([switch.count - 1.0])
-        model = with_states(model, [replace(state, kind="integer", limits=(0 * last, last))])
-        onward = nodes.where(apply("lt", switch.symbol, last), 1, -last)
-        shift = nodes.stack([nodes.zeros(model.drift.size - 1), onward])
-        jump = Jump("switch", nodes.number(switch.rate), None, shift, nodes.zeros(), state.span)
-        model = replace(model, jumps=(*model.jumps, jump))
-    return model
+def _exact_solvers(model: Model) -> list[str]:
+    """An oracle or a small grid, whose policies hold far from the start too."""
+    if sum(state.symbol.size for state in model.states) > MOST_STATES:
+        return []
+    problem = prepare(model).problem
+    is_small = problem.x.size - problem.state_kinds.count("integer") <= GRID_STATES
+    names = ["oracle", *["grid"] * is_small]
+    return [name for name in names if not choice.refusal(choice.solver_named(name), problem)]
 
 
 def _solved(
     model: Model, any_way: bool, start: tuple[float, Array] | None = None
 ) -> Solution | None:
-    """By an oracle or a small grid, which hold far from the start; else, `any_way`, by auto."""
-    problem = prepare(model).problem
-    is_small = problem.x.size - problem.state_kinds.count("integer") <= GRID_STATES
-    names = [
-        n
-        for n in ["oracle", *["grid"] * is_small]
-        if not choice.refusal(choice.solver_named(n), problem)
-    ]
+    """By an exact solver; or else, `any_way`, by whichever applies."""
     solution = None
-    for name in [*names, *["auto"] * any_way]:
-        solution = driver.solve(model, driver.Job(name, check=False, start=start))
+    for name in [*_exact_solvers(model), *["auto"] * any_way]:
+        solution = driver.solve(model, driver.Job(name, tol=TOLERANCE, check=False, start=start))
         if solution.status != "failed":
             return solution
     if any_way and solution and not solution.result.policy:
@@ -183,6 +148,14 @@ class _Solved:
     reading: Reading
     estimator: Estimator | None
     most_runs: int = SIDE_BY_SIDE
+    method: str = ""
+
+    def named(self, words: str) -> _Solved:
+        return replace(self, method=f"{words}: {self.how}")
+
+    @property
+    def how(self) -> str:
+        return f"{self.solution.result.method}, {self.solution.status}"
 
     @classmethod
     def of(cls, solution: Solution, reading: Reading, estimator: Estimator | None) -> _Solved:
@@ -249,6 +222,11 @@ class _Resolved:
     ) -> None:
         self.model, self.reading, self.estimator, self.once = model, reading, estimator, once
         self.latest: _Solved | None = None
+
+    @property
+    def method(self) -> str:
+        when = "for each run's truth" if self.once else "for the estimates at each observation"
+        return f"solved {when}: {self.latest and self.latest.how}"
 
     def act(self, episode: Episode) -> Array:
         if not (self.once and episode.runs.step):

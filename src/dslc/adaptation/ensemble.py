@@ -10,11 +10,12 @@ from typing import Any
 from dslc.adaptation.scores import Adaptation, scored
 from dslc.adaptation.tasks import AGENTS, REINFORCED, Setup, Task, perform
 from dslc.arguments import FilePath, given_accuracy, given_model
+from dslc.compiler.beliefs import Beliefs
 from dslc.dsl.errors import ModelError, closest, require_extra
 from dslc.dsl.model import Model
 from dslc.solvers import choice, pool
 from dslc.solvers.interface import Option, Progress, silent
-from dslc.solvers.online import regulator
+from dslc.solvers.online import regulator, yardsticks
 from dslc.solvers.online.options import GAME_OPTIONS, TRAINING_OPTIONS
 from dslc.solvers.online.trial import Outcome, joined
 from dslc.solvers.online.world import run_length
@@ -96,8 +97,9 @@ def _agents(model: Model, given: str | Iterable[str] | None) -> list[str]:
 
 def _tasks(setup: Setup, agent: str, runs: int) -> Iterator[Task]:
     """Each worker would train a network of its own, so those agents have one task."""
-    assert setup.model.uncertainty
-    is_slow = agent == "dare" or (agent == "resolving" and bool(setup.model.uncertainty.functions))
-    block = runs if agent in REINFORCED else max(1, runs // 512) if is_slow else BLOCK
+    block = runs
+    if agent not in REINFORCED:
+        is_quick = yardsticks.goes_side_by_side(agent, Beliefs(written_problem(setup.model)))
+        block = BLOCK if is_quick else max(1, runs // 512)
     for first in range(0, runs, block):
         yield Task(setup, agent, first, min(block, runs - first))

@@ -30,6 +30,7 @@ class Score:
     update_seconds: float  # of learning and deciding, for one observation of one run
     breaches: int  # runs that broke a constraint
     trace: Trace
+    method: str
 
     @property
     def faults(self) -> int:
@@ -124,6 +125,7 @@ def scored(
             outcome.seconds / max(outcome.decisions, 1),
             outcome.breaches,
             outcome.trace,
+            outcome.method,
         )
     return Adaptation(problem, scores, reference, observations, seconds)
 

@@ -75,7 +75,7 @@ def _controller(agent: str, arena: Arena, setup: Setup) -> Controller:
         from dslc.solvers.online.learner import Learner
 
         own = {name: value for name, value in options.items() if name in regulator.OPTIONS}
-        return Learner(arena, own, setup.device)
+        return Learner(arena.beliefs, own, setup.seed, setup.device)
     if agent in REINFORCED:
         from dslc.solvers.online import reinforcement
         from dslc.solvers.online.game import Rules

@@ -73,3 +73,4 @@ def _show(found: Adaptation) -> None:
         f"\n{found.runs:,} runs of {found.observations:,} observations in {found.seconds:.3g} s;"
         f" {sense}, ± one standard error"
     )
+    terminal.show_rows((name, [score.method]) for name, score in found.agents.items())
