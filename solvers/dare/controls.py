@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from dslc.compiler.hamiltonian import hamiltonian
 from dslc.compiler.minimiser import (
     MOST_SEARCHED,
+    ControlSet,
+    Trial,
     by_bisection,
     closed_form,
     control_set,
     is_separable,
     minimise,
-    ControlSet,
-    Trial,
     probes,
     search_step,
     trial,
@@ -25,7 +27,6 @@ from dslc.dsl.calculus import gradient
 from dslc.dsl.degree import degree
 from dslc.dsl.evaluate import substitute
 from dslc.dsl.nodes import Node, apply, where
-import numpy as np
 
 SEARCH_STEPS, QUADRATIC_STEPS, HINT_STEPS = 10, 4, 6
 MOST_COMBINATIONS = 128
@@ -87,30 +88,30 @@ def near_hint(problem: Problem, objective: Node, hint: Hint) -> Choice:
         return best_control(problem, objective, thorough=False)
     plain = best_control(problem, substitute([objective], hint.left_out)[0], thorough=False)
     starts = [controls.confine(hint.control), plain.control]
-    if is_separable(slope := gradient(objective, u), u):
-        return Choice(_by_descent(objective, slope, controls, starts), False)
     best = Trial.or_better(*(trial(objective, controls, start) for start in starts))
+    if is_separable(slope := gradient(objective, u), u):
+        radius = nodes.total(apply("abs", start) for start in starts) / 2
+        radius = where(apply("lt", 0, radius), radius, 1)
+        found = trial(objective, controls, _by_descent(slope, controls, best.control, radius))
+        return Choice(best.or_better(found).control, False)
     radius = nodes.number(np.ones(u.size))
     for probe in probes(HINT_STEPS, u.size):
         best, radius = search_step(objective, controls, best.control, radius, nodes.number(probe))
     return Choice(best.control, False)
 
 
-def _by_descent(objective: Node, slope: Node, controls: ControlSet, starts: list[Node]) -> Node:
-    """Newton's steps, each a quarter as long after one that failed."""
-    size, step = controls.u.size, -slope / apply("abs", gradient(apply("sum", slope), controls.u))
-
-    def tried(control: Node) -> Trial:
-        """With its Newton step under the control, so that both are worked out at once."""
-        (own,) = substitute([step], {controls.u: control})
-        own = where(apply("lt", apply("abs", own), np.inf), own, 0)
-        return Trial(nodes.stack([control, own]), trial(objective, controls, control).cost)
-
-    best, share = Trial.or_better(*map(tried, starts)), nodes.number(1)
+def _by_descent(slope: Node, controls: ControlSet, control: Node, radius: Node) -> Node:
+    """Newton's steps in each entry, within what the slope's signs so far have bracketed."""
+    bend, low, high = gradient(apply("sum", slope), controls.u), controls.lower, controls.upper
     for _ in range(HINT_STEPS):
-        new = tried(controls.confine(best.control[:size] + share * best.control[size:]))
-        share, best = where(apply("lt", new.cost, best.cost), 1, share / 4), best.or_better(new)
-    return best.control[:size]
+        here, step = substitute([slope, -slope / apply("abs", bend)], {controls.u: control})
+        low = where(apply("lt", here, 0), control, low)
+        high = where(apply("lt", 0, here), control, high)
+        step = where(apply("le", apply("abs", step), np.inf), nodes.clip(step, -radius, radius), 0)
+        landing = controls.confine(control + step)
+        is_inside = apply("and", apply("le", low, landing), apply("le", landing, high))
+        control = where(is_inside, landing, (low + high) / 2)
+    return control
 
 
 def why_not_minimised(problem: Problem) -> str | None:

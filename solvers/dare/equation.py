@@ -109,6 +109,19 @@ class Function:
             return [numbers(found) for found in self(*map(self.weights.tensor, (t, *columns)))]
 
 
+class _Staged(Function):
+    """The second function takes the output of the first as its last input."""
+
+    def __init__(self, first: Function, second: Function) -> None:
+        self.first, self.second = first, second
+
+    def __call__(self, t: Tensor, *columns: Tensor) -> list[Tensor]:
+        return list(map(torch.from_numpy, self.at(t.numpy(), *(c.numpy() for c in columns))))
+
+    def at(self, t: Array, *columns: Array) -> list[Array]:
+        return self.second.at(t, *columns, self.first.at(t, columns[0])[0][..., 0])
+
+
 @dataclass(frozen=True, eq=False)
 class Chance:
     rate: Node
@@ -270,8 +283,17 @@ class Equation:
                 yield Chance(tilted(failure.rate, self.values[mode] + failure.cost), still, mode)
 
     def closed_loop(self, outputs: Sequence[Node], wide: bool = False) -> Function:
-        closed = substitute(outputs, {self.problem.u: self.choice.control})
-        return Function(self.weights, [self.problem.x], closed, wide)
+        return self._closed([self.problem.x], outputs, wide)
+
+    def _closed(self, inputs: list[Node], outputs: Sequence[Node], wide: bool = False) -> Function:
+        u = self.problem.u
+        if self.weights.native and not self.choice.is_exact:  # a long search is compiled only once
+            return _Staged(self._search, Function(self.weights, [*inputs, u], outputs, wide))
+        return Function(self.weights, inputs, substitute(outputs, {u: self.choice.control}), wide)
+
+    @cached_property
+    def _search(self) -> Function:
+        return Function(self.weights, [self.problem.x], [self.choice.control], wide=True)
 
     @cached_property
     def answers(self) -> Function:
@@ -295,7 +317,8 @@ class Equation:
     def control(self) -> Function:
         """The control, the Hamiltonian's minimiser, and the bounds."""
         problem = self.problem
-        return self.closed_loop([problem.u, self.minimiser.control, problem.lower, problem.upper])
+        best = problem.u if self._given is None else self.minimiser.control
+        return self.closed_loop([problem.u, best, problem.lower, problem.upper])
 
     @cached_property
     def mismatch(self) -> Function:
@@ -319,9 +342,8 @@ class Equation:
         if self.events:
             outputs += [nodes.stack(event.rate for event in self.events)]
             outputs += [nodes.stack(event.shift.T for event in self.events)]
-        control = nodes.clip(self.choice.control + offset, problem.lower, problem.upper)
-        closed = substitute(outputs, {problem.u: control})
-        return Function(self.weights, [problem.x, offset], closed)
+        pushed = nodes.clip(problem.u + offset, problem.lower, problem.upper)
+        return self._closed([problem.x, offset], substitute(outputs, {problem.u: pushed}))
 
 
 Equations = Mapping[Mode, Equation]

@@ -37,10 +37,10 @@ from dslc.solvers.receding import NoPlan
 
 PROBES = 63  # and the present state
 # Misfits: the residual over the size of the equation's terms.
-SETTLED, GOAL, TRUSTED = 1e-6, 3e-3, 0.3
+SETTLED, GOAL, ROUGH, TRUSTED = 1e-6, 3e-3, 3e-2, 0.3
 MOST_STEPS, PAPER_STEPS = 8, 10
 SLOW = 0.7  # a step that leaves more of the misfit than this is the last
-PATIENCE = 8  # ticks without a trusted policy, after which training starts afresh
+PATIENCE = 8  # ticks without a sound fit, after which training starts afresh
 RETRAINING_SECONDS = 2.0
 
 
@@ -157,12 +157,9 @@ class Tracker:
     def _update(self, time: float, state: Array, estimates: Estimates) -> None:
         self.acting.restore()
         found = self._improved(self.acting.network, time, state, estimates)
-        is_lost = self.territory is not None and not self.territory.is_charted
-        self._waited = 0 if self._is_trusted(found) else self._waited + 1
-        if isinstance(found.network.recipe, Fast) and (
-            (is_lost and self._is_trusted(found) and found.misfit > GOAL)
-            or self._waited >= self._patience
-        ):
+        is_lost = found.misfit > ROUGH and self.territory and not self.territory.is_charted
+        self._waited = 0 if self._is_trusted(found) and not is_lost else self._waited + 1
+        if isinstance(found.network.recipe, Fast) and self._waited >= self._patience:
             found = min(found, self._afresh(time, state, estimates), key=lambda a: a.misfit)
         if self._is_trusted(found):
             self.acting = found
@@ -176,7 +173,7 @@ class Tracker:
 
     def _afresh(self, time: float, state: Array, estimates: Estimates) -> _Acting:
         """A new network, scaled for where paths now go. A failure doubles the next wait."""
-        warm = None if self._waited else self.policy()
+        warm = self.policy() if self._patience == PATIENCE else None
         request = replace(self.request, warm=warm, budget=RETRAINING_SECONDS)
         network = self._trained(self.problem.starting(time, state), estimates, request).network
         network.recipe.random, self.territory = self.random, None
@@ -217,7 +214,8 @@ class Tracker:
             recipe.step(cloud)
             self.steps, before, last = self.steps + 1, last.misfit, weighed()
             best = min(best, last, key=lambda acting: acting.misfit)
-            has_stalled = SLOW * before < last.misfit <= best.misfit
+            # Far from the answer, a step of policy iteration may make matters worse on its way.
+            has_stalled = SLOW * before < last.misfit and (last is best or best.misfit < ROUGH)
             if self.updates is None and (best.misfit < GOAL or has_stalled):
                 break
         return best
