@@ -10,6 +10,7 @@ import numpy as np
 from dslc.compiler.features import Feature
 from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
+from dslc.solvers.blas import one_blas_thread
 from dslc.solvers.interface import Progress, silent
 from dslc.solvers.policy import Policy
 from dslc.solvers.simulation import pairs
@@ -114,7 +115,5 @@ def _arithmetic(problem: Problem) -> Iterator[None]:
     """Faults show in the results, not as warnings. BLAS's threads would fight with the paths'."""
     with np.errstate(all="ignore"), ExitStack() as stack:
         if problem.x.size + problem.u.size + problem.diffusion.shape[1] > BLAS_SIZE:
-            from threadpoolctl import threadpool_limits
-
-            stack.enter_context(threadpool_limits(1, "blas"))
+            stack.enter_context(one_blas_thread())
         yield

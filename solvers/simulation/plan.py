@@ -41,6 +41,10 @@ class Plan:
         if math.isfinite(self.focus):
             offset = self.focus / 4
             crowds += [start - offset + np.geomspace(offset, self.end - start + offset, 257)] * 2
+        if problem.is_endless and (fading := float(problem.discount) / 2) > 0:
+            # A step's error counts for less as money fades.
+            worths = np.linspace(1, math.exp(-fading * (self.end - start)), 257)
+            crowds += [np.minimum(start - np.log(worths + 1e-300) / fading, self.end)] * 2
         dates = [time for _, time in engine.loop.forced]
         dates += engine.loop.terms.dates(start, self.end).tolist()
         may_switch = bool(problem.constraints) or policy.end is not None

@@ -204,7 +204,9 @@ class _Refinement:
         unsteady = variance[COARSE_VALUE] > (10 if ample else 1e3) * variance[VALUE]
         if unsteady and now.sampling > 1.5 * tolerance:
             factors = [2.0]  # the variance is the step's, and falls faster than the work grows
-        elif now.error > tolerance and now.sure_bias > 0.5 * target:
+        elif now.error > tolerance and (
+            now.sure_bias > 0.5 * target or (now.bias > 0.7 * target and now.sampling < target)
+        ):
             factors = [min(max(math.sqrt(now.sure_bias / (0.3 * target)), 1.5), 4), 1.5]
         options = [plan.finer(found.course, factor) for factor in factors]
         wild = now.bias > max(abs(now.value) / 2, target)

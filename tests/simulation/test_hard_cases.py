@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import model
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dslc
+from dslc.solvers.blas import one_blas_thread
 
 GROWTH = "horizon 1; state x = 1; noise W; dx = 3*x dW; terminal cost log(x)"
 VARIANCE = "horizon 1; state v = 0.05; noise W; dv = (0.6 - v) dt + sqrt(v) dW;"
@@ -62,3 +64,16 @@ def test_threads_may_simulate_one_model_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(run, range(6))) == list(map(run, range(6)))
+
+
+def test_overlapping_limits_on_blas_leave_it_as_it_was():
+    def threads():
+        return {found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before, first, second = threads(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert threads() == {1}
+        assert threads() == before

@@ -86,12 +86,14 @@ def json_text(facts: dict[str, Any]) -> str:
 
 
 def deliver(result: Any, show: Callable[[Any], None], as_json: bool, out: Path | None) -> None:
-    if as_json:
-        print(json_text(result.to_dict()))
-    else:
-        show(result)
-    if out:
-        write(out, json_text(result.to_dict()) + "\n")
+    try:
+        if as_json:
+            print(json_text(result.to_dict()))
+        else:
+            show(result)
+    finally:  # a reader such as `head` may have closed the pipe
+        if out:
+            write(out, json_text(result.to_dict()) + "\n")
 
 
 def write(path: Path | None, text: str) -> None:
