@@ -15,7 +15,7 @@ from dslc.compiler.timing import breakpoints, varies_in_time
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
-from dslc.solvers import choice
+from dslc.solvers import choice, ilqg
 from dslc.solvers.prepared import prepare
 from dslc.solvers.receding import NoPlan, Replanner
 
@@ -63,9 +63,7 @@ class Planning:
             from dslc.solvers.mppi.planner import Planner
 
             return Planner(problem, self.options, marks, self.seed, self.device), kept
-        from dslc.solvers.ilqg.receding import RecedingPlanner
-
-        return RecedingPlanner(problem, self.options, marks), kept
+        return ilqg.replanner(problem, self.options, marks), kept
 
 
 def _planned_problem(reduction: Reduction, window: float) -> tuple[Problem, Any]:
