@@ -55,6 +55,11 @@ def wealth_in(problem: Problem) -> Wealth | None:
     return problem.remember("dare wealth", find)
 
 
+def remember_wealth(problem: Problem, wealth: Wealth | None) -> None:
+    """For a problem that holds symbols of estimates, at which no point can be tried."""
+    problem.remember("dare wealth", lambda: wealth)
+
+
 def _as_wealth(problem: Problem, i: int) -> Wealth | None:
     x, u, random = problem.x, problem.u, np.random.default_rng(0)
     doubled = (1.0 + (np.arange(x.size) == i))[:, None]

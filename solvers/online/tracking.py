@@ -30,6 +30,7 @@ from dslc.solvers.dare.fast import Fast
 from dslc.solvers.dare.published import Published
 from dslc.solvers.dare.throttle import throttled
 from dslc.solvers.dare.training import Training, one_thread
+from dslc.solvers.dare.wealth import remember_wealth, wealth_in
 from dslc.solvers.interface import Request
 from dslc.solvers.online.territory import Territory
 from dslc.solvers.policy import Feedback, Policy
@@ -144,6 +145,7 @@ class Tracker:
             recipe.rate = request.options.get("rate")
         if training.problem is not training.whole:
             problem = throttled(problem) or problem
+        remember_wealth(problem, wealth_in(training.problem))
         if self._posteriors:
             recipe.weights.dtype = torch.float64  # a posterior's weights cancel to many digits
         if self._recalled:

@@ -86,7 +86,7 @@ def filtering(arena: Arena) -> Controller:
     model = families.over_posteriors(beliefs)
     if model and (found := _piloted(arena, model, _means, Estimator(beliefs))):
         return found.named("the best policy for the Kalman-Bucy posterior")
-    if goes_side_by_side("filtering", beliefs) or "oracle" in _exact_solvers(beliefs.written.model):
+    if goes_side_by_side("filtering", beliefs):
         return resolving(arena, beliefs)
     from dslc.solvers.online.learner import Learner
 

@@ -44,7 +44,9 @@ def test_the_kernel_is_as_likely_as_the_one_that_scikit_learn_fits(kernel, seed)
     points, values = samples(25, 1, 0.1, seed)
     ours = prior(f"noise = 0.1, kernel = {kernel}").after(points, values)
     covariance = ConstantKernel() * shape(kernel, 1.0)
-    theirs = GaussianProcessRegressor(covariance, alpha=0.1**2, n_restarts_optimizer=2, random_state=0)
+    theirs = GaussianProcessRegressor(
+        covariance, alpha=0.1**2, n_restarts_optimizer=2, random_state=0
+    )
     best = theirs.fit(points, values).log_marginal_likelihood_value_
     assert theirs.log_marginal_likelihood(np.log([ours.spread**2, ours.lengths[0]])) > best - 0.1
 

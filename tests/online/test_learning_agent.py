@@ -111,7 +111,8 @@ def test_a_saved_agent_is_no_solution_and_a_damaged_one_is_refused(tmp_path):
 
 
 def test_a_window_follows_a_moving_reference_past_the_horizon():
-    text = "horizon 1; state x = 0; control u; dx = u dt; running cost u^2; terminal cost (x - 2*t)^2"
+    text = "horizon 1; state x = 0; control u; dx = u dt; running cost u^2; "
+    text += "terminal cost (x - 2*t)^2"
     agent = dslc.Agent(model(text), "dare", lookahead=0.5)
     for t in (0, 0.1, 3, 3.1):
         assert agent.step(t, [1.5]) == pytest.approx((2 * (t + 0.5) - 1.5) / 1.5, rel=1e-2)

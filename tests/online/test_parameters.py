@@ -34,7 +34,9 @@ def test_kalman_bucy_has_its_closed_form_at_uneven_times():
     times, states, controls = uneven_path()
     variance = 1 / (1 / 9 + times[-1] / 0.25)
     mean = variance * (1 / 9 + (states[-1] - 2 * controls @ np.diff(times)) / 0.25)
-    assert np.ravel(learned(DRIFT, times, states, controls)) == pytest.approx([mean, variance], rel=1e-6)
+    assert np.ravel(learned(DRIFT, times, states, controls)) == pytest.approx(
+        [mean, variance], rel=1e-6
+    )
 
 
 def test_the_moving_average_is_that_of_the_language():
@@ -50,7 +52,9 @@ def test_a_moving_average_is_not_thrown_by_a_moment_when_its_parameter_hardly_ac
     text = BASE + "state x = 0; noise W; dx = c*u dt + 0.01 dW; unknown c ~ normal(2, 1); "
     times, controls = np.arange(22) / 10, np.append(np.ones(20), 1e-9)
     states = np.append(0, np.cumsum(0.2 * controls + 0.003 * (controls < 1)))
-    assert learned(text + "learn c by ema(0.9)", times, states, controls)[0] == pytest.approx(2, abs=1e-6)
+    assert learned(text + "learn c by ema(0.9)", times, states, controls)[0] == pytest.approx(
+        2, abs=1e-6
+    )
 
 
 def test_noise_that_another_state_shows_is_taken_out():
@@ -77,7 +81,9 @@ def test_jumps_count_as_drift_and_noise():
 def test_a_noise_free_pendulum_gives_up_its_length_though_its_angle_wraps():
     text = BASE + "state a = 3 periodic [-pi, pi], w = 1; da/dt = w; dw/dt = u - 9.8/l*sin(a); "
     times = np.linspace(0, 2, 201)
-    path = solve_ivp(lambda _, y: [y[1], -4.9 * np.sin(y[0])], (0, 2), [3, 1], t_eval=times, rtol=1e-10).y.T
+    path = solve_ivp(
+        lambda _, y: [y[1], -4.9 * np.sin(y[0])], (0, 2), [3, 1], t_eval=times, rtol=1e-10
+    ).y.T
     path[:, 0] = (path[:, 0] + np.pi) % (2 * np.pi) - np.pi
     found, _ = learned(text + "unknown l ~ normal(1, 1)", times, path, np.zeros(200))
     assert found == pytest.approx(2, rel=5e-3)
