@@ -27,7 +27,8 @@ _REPLACE = "add --fresh to replace it, or give another file"
 
 
 def not_a_sweep(path: Path) -> ModelError:
-    return ModelError(f"{path} is not from a sweep, and would be overwritten", hint=_OWN_FILE)
+    message = f"{path} is not from a sweep, or its header was changed, and it would be overwritten"
+    return ModelError(message, hint=_OWN_FILE)
 
 
 def key_of(point: Mapping[str, Value]) -> str:
@@ -129,7 +130,7 @@ class Ledger:
 
     def _is_disposable(self, fresh: bool) -> bool:
         """A file without a single value holds nothing to lose."""
-        table = list(csv.reader(self._lines()))
+        table = list(map(_split, self._lines()))
         if fresh or not table:
             return True
         column = next((i for i, title in enumerate(table[0]) if title.rstrip("_") == "value"), 0)
@@ -138,11 +139,11 @@ class Ledger:
     def _read(self) -> dict[str, Row]:
         rows = {}
         for number, line in enumerate(self._lines()[1:], 2):
-            *cells, stamp = next(csv.reader([line])) or [""]
+            *cells, stamp = _split(line)
             if stamp == self._stamp(cells):
                 row = self._row(cells)
                 rows[key_of(row.point)] = row
-            elif line.endswith("\n") and any([*cells, stamp]):  # or else a kill cut it short
+            elif line.endswith("\n") and line.strip(" ,\n"):  # or else a kill cut it short
                 raise self._refusal(number, line)
         return rows
 
@@ -152,6 +153,11 @@ class Ledger:
         else:
             message = f"{self.path} holds a sweep of another model, or with other names or options"
         return ModelError(message, hint=_REPLACE)
+
+
+def _split(line: str) -> list[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(line)))  # a swept matrix is one cell
+    return next(csv.reader([line])) or [""]
 
 
 def _digest(texts: Sequence[str], length: int) -> str:
