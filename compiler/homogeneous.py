@@ -80,6 +80,7 @@ def _scaling(problem: Problem) -> Scaling | str:
         return "a stop is not just the end of all payments at zero wealth"
     # An end that has no value for a debt forbids one as a constraint does.
     has_no_value = bool(terminal) and (power == 0 or power % 1 != 0)
+    has_no_value = has_no_value or any(_needs_wealth(term, problem) for _, term in running)
     is_free = not (margins or problem.stops or has_no_value) and _can_borrow(problem, amounts)
     wholes = [nodes.total(f * term for f, term in terms) for terms in (running, terminal)]
     scaled = replace(problem, running=wholes[0], terminal=wholes[1])
@@ -119,6 +120,13 @@ def _apart(payment: Node, x: Node, u: Node) -> tuple[list[tuple[Node, Node]], No
     varying = [(f, term) for f, term in terms if depends(f * term, x, u)]
     rest = nodes.total(f * term for f, term in terms if (f, term) not in varying)
     return varying, substitute([rest], {x: 1.0, u: 1.0})[0]
+
+
+def _needs_wealth(term: Node, problem: Problem) -> bool:
+    """Whether it has no value in debt, as X^0.2 has none, for controls of either sign."""
+    controls = np.multiply.outer([-1.0, 1.0], np.ones(problem.u.shape))
+    inputs = {nodes.TIME: np.zeros((1, 1)), problem.x: -np.ones((1, 1)), problem.u: controls}
+    return depends(term, problem.x) and bool(np.isnan(evaluate([term], inputs)[0]).all())
 
 
 def _can_borrow(problem: Problem, amounts: Array) -> bool:

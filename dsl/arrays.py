@@ -155,7 +155,7 @@ class Arrays:
     def _chol(self, a: Any) -> Any:
         try:
             factor = np.linalg.cholesky(a)
-            is_regular = (np.diagonal(factor**2 > 1e-14 * a, 0, -2, -1)).all()
+            is_regular = bool(np.diagonal(factor**2 > 1e-14 * a, 0, -2, -1).all())
         except np.linalg.LinAlgError:
             is_regular = False
         factor = factor if is_regular else _semidefinite_factor(a)

@@ -161,8 +161,8 @@ def _scattered(weight: Node, gather: Node) -> Node:
     if source.size == 1:
         return apply("sum", weight)
     if np.bincount(places).max() > source.size:  # a round for each entry, not for each repeat
-        flat, targets = nodes.reshape(weight, weight.size), range(source.size)
-        sums = (apply("sum", flat[np.flatnonzero(places == target)]) for target in targets)
+        flat = nodes.reshape(weight, weight.size)
+        sums = (apply("sum", flat[np.flatnonzero(places == i)]) for i in range(source.size))
         return nodes.reshape(nodes.stack(sums), *source.shape)
     padded = nodes.stack([nodes.reshape(weight, weight.size), 0.0])
     result, left = nodes.zeros(*source.shape), np.arange(len(places))

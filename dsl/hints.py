@@ -117,6 +117,11 @@ _MISTAKES = [
     ),
 ]
 
+_DECIMAL_COMMA = re.compile(
+    r"(?<![\w.])(?P<padded>(?:0|[1-9]\d*),0\d+)"
+    r"|\{\s*(?:-?\d+, +)*(?P<paired>-?\d+,[1-9]\d*)(?:, +-?\d+(?:,\d+)?)+\s*\}"
+)
+
 _CHARACTERS = {
     ";": "write one statement a line, with no `;`",
     "%": "comments start with `#`, and 5% is written 0.05",
@@ -141,6 +146,16 @@ _EXPECTED |= {"CHOOSER": "optimally` or `adversarially", "LPAR": "(", "_V": "V"}
 
 def not_in_language(what: str, span: Span) -> ModelError:
     return ModelError(f"{what} is not in the language yet", span)
+
+
+def check_commas(statement: Statement) -> None:
+    """Of a statement that parses, but only because its decimal commas part a list."""
+    text = re.sub('"[^"]*"', lambda quoted: " " * len(quoted[0]), statement.text)
+    if found := _DECIMAL_COMMA.search(text):
+        at, offset = "padded" if found["padded"] else "paired", statement.span.start
+        span = Span(statement.span.source, offset + found.start(at), offset + found.end(at))
+        hint = f"write `{found[at].replace(',', '.')}`, or a space after the comma for two numbers"
+        raise ModelError("this comma may be a decimal comma, or part thousands", span, hint)
 
 
 def explain(statement: Statement, error: lark.UnexpectedInput, in_model: bool) -> ModelError:

@@ -18,7 +18,7 @@ from dslc.dsl import limits
 from dslc.dsl.budget import Budget
 from dslc.dsl.cache import cached
 from dslc.dsl.errors import ModelError, Source, Span
-from dslc.dsl.hints import explain
+from dslc.dsl.hints import check_commas, explain
 from dslc.dsl.text import Statement, plain, statements
 
 MOST_LEVELS = 3 * limits.NESTING  # of operations inside one another
@@ -92,9 +92,10 @@ def _parse(statement: Statement, start: str) -> Syntax:
         for token in parser.iter_parse():
             if len(parser.parser_state.state_stack) > MOST_OPEN:
                 raise _too_deep(_convert(token, statement.span, 0).span)
-        tree = parser.feed_eof(token)
+        tree = parser.feed_eof(token)  # type: ignore[no-untyped-call]
     except lark.UnexpectedInput as error:
         raise explain(statement, error, start == "start") from None
+    check_commas(statement)
     return _convert(tree, statement.span, 0)
 
 

@@ -33,8 +33,8 @@ def hint_for_undeclared(name: str, names: Mapping[str, Node], definitions: Itera
         return f"write `{name[:-2]}`, without the time"
     if re.fullmatch(r"d[A-Z]\w?|d[wz]\d?", name):
         return f"declare `noise {name[1:]}`, or `jump {name[1:]} rate ...`"
-    if name.endswith("dt") and name[:-2] in known:
-        return f"write `{name[:-2]} dt`"
+    if name[-2:-1] == "d" and name[-2:] in known and name[:-2] in known:
+        return f"write `{name[:-2]} {name[-2:]}`"
     return closest(name, known) or f"declare it, for example `param {name} = 1`"
 
 

@@ -33,6 +33,7 @@ BEGINS_STATEMENT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _ACCENTED = re.compile(r"[\x00-\x7f]?[^\x00-\x7f]{1,200}")
+_SOFT_HYPHEN = re.compile(r"(?<=[^\W\d])\xad(?=[^\W\d])")
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -50,6 +51,8 @@ def make_source(name: str, text: str) -> Source:
         )
     # In short runs, since composing a long run of accents takes quadratic time.
     text = _ACCENTED.sub(lambda run: unicodedata.normalize("NFC", run[0]), text.lstrip("\ufeff"))
+    text = _SOFT_HYPHEN.sub("", text)
+    text = re.sub("[\ufb00-\ufb06]", lambda joined: unicodedata.normalize("NFKC", joined[0]), text)
     return Source(name, re.sub("\r\n?|[\u2028\u2029]", "\n", text))
 
 

@@ -35,10 +35,11 @@ def read_uncertainty(
         return None
     terms = [fields[name] for name in ("drift", "running", "terminal")]
     parameters, functions = tuple(unknowns.parameters.values()), unknowns.used_functions(terms)
-    unused = [p for p in parameters if all(p.symbol not in term.symbols for term in terms)]
-    for unknown in [*unused, *(f for f in functions if not f.sites)] * (not reader.errors):
-        message = f"the unknown `{unknown.name}` is in neither the drift nor the costs"
-        reader.errors.append(ModelError(message, unknown.span, "use it, or remove this line"))
+    unused = [(p.name, p.span) for p in parameters if all(p.symbol not in t.symbols for t in terms)]
+    unused += [(f.name, f.span) for f in functions if not f.sites]
+    for name, span in [] if reader.errors else unused:
+        message = f"the unknown `{name}` is in neither the drift nor the costs"
+        reader.errors.append(ModelError(message, span, "use it, or remove this line"))
     if reader.errors:
         raise ModelError.joining(reader.errors)
     drift, running, terminal = terms
@@ -109,7 +110,7 @@ class _Claims:
         if name in self.unknowns.functions:
             hint = f"write `truth {name}(...) = ...`, or no truth, to draw it from the prior"
             raise ModelError("a true function is a formula", span, hint)
-        law, written, _ = split_call(call, "normal(mean, std)", ())
+        law, written = split_call(call, "normal(mean, std)", ())[:2]
         symbol = self.unknowns.parameters[name].symbol
         drawn = nodes.symbol(name, symbol.size)
         self.draws.append(read_law(self.reader, drawn, law, written, "a truth", ("time",)))

@@ -118,10 +118,10 @@ class Unknowns:
             (),
             int(window),
             noise,
-            kernel,
+            kernel,  # type: ignore[arg-type]
             scale,
             length,
-            statement.span,  # type: ignore[arg-type]
+            statement.span,
         )
         self.argument_names[name] = [argument.text for argument in arguments.children]
         self.sites[name], self._priors[name] = {}, named.get("prior")

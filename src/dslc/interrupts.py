@@ -31,7 +31,9 @@ def ending_promptly() -> Iterator[None]:
         raise KeyboardInterrupt
 
     def swallowed(unraisable: Any) -> None:
-        return _quit() if heard.is_set() else earlier_hook(unraisable)
+        if heard.is_set():
+            _quit()
+        earlier_hook(unraisable)
 
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:

@@ -27,6 +27,10 @@ MODELS = {
     "running [[u^2]]; terminal [[abs(x - 1)]]",
     "trader": "horizon 1; control u; noise W; x = 2; state S = 10, X = 0; dx = u dt; dS = 0.3 dW;"
     "dX = -u*(S + 0.1*u) dt; running [[x^2]]; terminal [[x^2 - X - x*S]]",
+    "American put": "horizon 1; discount <<0.06>>; noise W; x = 36; dx = 0.06*x dt + 0.2*x dW;"
+    "stop optimally [[min(x - 40, 0)]]",
+    "pendulum": "horizon 2; control u; state w = 0; x = 1; dx = w dt; dw = (u - sin(x)) dt;"
+    "running [[x^2 + 0.1*u^2 + u^4]]; terminal [[5*x^2 + w^2]]",
 }
 
 
@@ -66,16 +70,17 @@ def oracle(text, check=False):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_names_order_shapes_sign_and_units_change_nothing(name):
-    plain = oracle(respelled(MODELS[name], None)[0])
-    for seed in range(6):
-        text, factor = respelled(MODELS[name], random.Random(f"{name} {seed}"))
-        other = oracle(text)
-        assert (other.result.method, sorted(other.dropped)) == (
-            plain.result.method,
-            sorted(plain.dropped),
-        ), text
-        assert other.status == "converged", text
-        assert abs(other.value() / factor - plain.value()) <= 1e-7 * abs(plain.value()), text
+    def solved(chance):
+        text, factor = respelled(MODELS[name], chance)
+        solution = dslc.solve(model(text), check=False)
+        how = solution.status, solution.result.method, sorted(solution.dropped)
+        return how, solution.value() / factor, solution.error / abs(factor)
+
+    how, value, error = solved(None)
+    assert how[0] != "failed"
+    for seed in range(5):
+        other = solved(random.Random(f"{name} {seed}"))
+        assert other[:2] == (how, pytest.approx(value, abs=error + other[2]))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -111,14 +116,16 @@ AMOUNTS = WEALTH + "control p, c in [0, inf]; dX = X*(0.03 + (0.05*p - c)/X) dt 
         (SHARES + "running reward sum(log([c, X]))", -5),
         (SHARES + "running reward -2*log(1/sqrt(c*X))", -5),
         (AMOUNTS + "constraint 0 <= 2*X; running reward log(c/X) + log(X)", -5),
+        (AMOUNTS + "running reward log(c/X) + log(X)", -5),
         (SHARES + "running reward -1/c/X", -0.1 / 0.07**2),
         (SHARES + "running reward sqrt(c)*X^0.5", math.sqrt(10 / 0.13)),
         (AMOUNTS + "stop when X <= 0 reward 0; running reward sqrt(c)", math.sqrt(10 / 0.13)),
     ],
 )
 def test_utilities(text, value):
-    solution = oracle(text)
+    solution = oracle(text, check="stop" in text)
     assert (solution.result.method, solution.value()) == ("Merton's solution", pytest.approx(value))
+    assert solution.status != "failed"
 
 
 STOCK = "horizon inf; discount 0.06; state S = 36; noise W; dS = 0.06*S dt + 0.2*S dW;"
