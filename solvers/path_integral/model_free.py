@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from dslc.compiler.problem import Mode, Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import substitute
+from dslc.solvers.blas import one_blas_thread
 from dslc.solvers.interface import CONFIDENCE, Request, Result
 from dslc.solvers.path_integral.basis import Basis
 from dslc.solvers.path_integral.cloud import Walker
@@ -116,7 +116,7 @@ class _Trainer(Trainer):
 
 
 def solve(problem: Problem, simulator: Simulator, request: Request) -> Result:
-    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
+    with np.errstate(all="ignore"), one_blas_thread():
         trainer = _Trainer(problem, request, simulator)
         result = unchecked(trainer.run(), METHOD)
         if result.status == "failed":

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dslc.compiler import cole_hopf
 from dslc.compiler.features import rates
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
+from dslc.solvers.blas import one_blas_thread
 from dslc.solvers.interface import CONFIDENCE, Request, Result
 from dslc.solvers.path_integral import single_pass
 from dslc.solvers.path_integral.cloud import new_seed
@@ -53,7 +53,7 @@ def _solved(problem: Problem, request: Request, is_fixed: bool) -> Result:
     fitting = dict(request.options)
     # Where the value is an expectation, the paths that were asked for go to it, and none is stored.
     paths = None if method == BSDE else fitting.pop("paths", None)
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         trainer = Trainer(_steered_by_drift(problem), replace(request, options=fitting), passive)
         trained = trainer.run()
     result = unchecked(trained, method)
