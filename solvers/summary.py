@@ -35,6 +35,12 @@ def with_bar(value: float | None, error: float | None) -> str:
     return f"{value:.{min(max(digits, 2), 16)}g} ± {math.ceil(error / unit) * unit:.2g}"
 
 
+def interval(low: float, high: float) -> str:
+    """An end that is 0 but for rounding reads as 0."""
+    least = 1e-9 * (high - low) if math.isfinite(high - low) else 0
+    return "[{:.4g}, {:.4g}]".format(*(end if abs(end) > least else 0 for end in (low, high)))
+
+
 def listed(items: Sequence[str]) -> str:
     more = f", ... ({len(items)} in all)" if len(items) > MOST_SHOWN else ""
     return ", ".join(items[:MOST_SHOWN]) + more
@@ -67,7 +73,7 @@ def solution_rows(solution: Solution) -> Rows:
         (with_bar(solution.start_value, solution.error), "bold"), (f"  ({sense})", "dim")
     )
     region = [
-        f"{name} in [{low:.4g}, {high:.4g}]"
+        f"{name} in {interval(low, high)}"
         for name, (low, high) in zip(solution.problem.state_names, solution.region, strict=True)
         if math.isfinite(low) or math.isfinite(high)
     ]

@@ -22,6 +22,8 @@ SWITCH = """horizon 1; state x = 1; control a in {-1, 0.5, 2}; noise W; dx = a d
 TWO_MOTORS = """horizon 1; state x = 1; control u[2]; dx/dt = u[1] + u[2]
     running cost x^2 + u'*u; fail u[1] at rate 1 stuck at 0.25; fail u[2] at rate 2"""
 CART = "horizon 1; state x = 1; control u in [-0.5, 0.5]; dx/dt = u; running cost x^2 + u^2"
+SHARED = """horizon free in [0.1, 5]; state x = 1; control u, v; dx/dt = -u; constraint u + v >= 1
+    running cost 1 + u^2 + v^2; terminal constraint x == 0"""
 GAME = """horizon 1; state x = 0.2; noise W; dx = dW; running cost x; region x in [-2, 2]
     stop adversarially cost -0.1; stop optimally cost 0.1; stop when x <= -1.5 cost -0.1"""
 DATED = """horizon 1; state S = 1; noise W; dS = 0.3*S dW; discount 0.2
@@ -31,6 +33,7 @@ SOLVES = {
     "stationary": lambda: dslc.solve(example("lq_discounted"), **ROUGH),
     "moving bounds": lambda: dslc.solve(example("household"), **ROUGH),
     "ilqg": lambda: dslc.solve(model(CART), "ilqg", **ROUGH),
+    "constrained": lambda: dslc.solve(model(SHARED), **ROUGH),
     "mppi": lambda: dslc.solve(model(CART), "mppi", steps=8, paths=64, **ROUGH),
     "dare": lambda: dslc.solve(example("lqg"), "dare", prior="none", **ROUGH),
     "regression": lambda: dslc.solve(model(DATED), "path-integral", **ROUGH),
@@ -125,6 +128,15 @@ def test_inputs_past_their_range_are_moved_into_it(build, tmp_path):
     controls, _, statuses = build(solved("periodic"), tmp_path)([0, 0], [[1 - 6 * np.pi], [1e300]])
     assert controls[0] == pytest.approx(solved("periodic").policy(0, 1)) and not statuses.any()
     assert build(solved("dare"), tmp_path)([0], [[1e3]])[2] == Status.OUTSIDE_REGION
+
+
+@both
+def test_a_chosen_horizon_and_a_constraint_on_controls_hold(build, tmp_path):
+    solution = solved("constrained")
+    controls, _, statuses = build(solution, tmp_path)([4.0, 0.0], [[0.1], [np.nan]])
+    assert statuses.tolist() == [Status.CLAMPED, Status.BAD_INPUT]
+    assert controls[0] == pytest.approx(solution.policy(solution.horizon, 0.1))
+    assert controls[1].sum() >= 1 - 1e-6
 
 
 def every_operation(x):

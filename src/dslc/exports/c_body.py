@@ -83,7 +83,7 @@ class Body:
 
 def body(inputs: Mapping[str, Node], outputs: Mapping[str, Node], statics: Statics) -> Body:
     """Statements that fill each output array. An input is an array if its name ends in `[]`."""
-    roots = prepared(list(outputs.values()))
+    roots = prepared(list(outputs.values()), native=["inv"])
     writer = _Writer(roots, statics)
     known = {
         part: _view(name[:-2], part.shape, rows.start) if name.endswith("[]") else Term(name)
@@ -180,6 +180,13 @@ class _Writer:
         steps = ["double sum = 0.0;", _nested((1, 1, inner), f"sum += {product};")]
         steps.append(f"{self._text(target)} = sum;")
         self._loop(node.shape, "{\n" + _indented("\n".join(steps)) + "\n}")
+        return target
+
+    def _inv(self, node: Node, term: Term) -> Term:
+        spent, target = self._array(node.shape), self._array(node.shape)
+        self.assign(spent, term, node.shape)
+        arrays = f"{spent.reads[0][0]}, {target.reads[0][0]}"
+        self.statements.append(f"invert({node.shape[0]}, {arrays});")
         return target
 
     def _lookup(self, node: Node, _: Term, row: Term) -> Term:

@@ -29,6 +29,31 @@ _HELPERS = {
     }
     return (double)first;
 }""",
+    "invert": """void invert(long n, double *a, double *inverse)
+{
+    for (long i = 0; i < n * n; i++)
+        inverse[i] = i % (n + 1) == 0;
+    for (long j = 0; j < n; j++) {
+        long p = j;
+        for (long i = j + 1; i < n; i++)
+            p = fabs(a[n * i + j]) > fabs(a[n * p + j]) ? i : p;
+        const double pivot = a[n * p + j];
+        for (long k = 0; k < n; k++) {
+            const double left = a[n * p + k], right = inverse[n * p + k];
+            a[n * p + k] = a[n * j + k];
+            inverse[n * p + k] = inverse[n * j + k];
+            a[n * j + k] = left / pivot;
+            inverse[n * j + k] = right / pivot;
+        }
+        for (long i = 0; i < n; i++) {
+            const double factor = a[n * i + j];
+            for (long k = 0; k < n && i != j; k++) {
+                a[n * i + k] -= factor * a[n * j + k];
+                inverse[n * i + k] -= factor * inverse[n * j + k];
+            }
+        }
+    }
+}""",
 }
 
 

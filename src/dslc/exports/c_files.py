@@ -17,6 +17,7 @@ from dslc.exports.c_body import body
 from dslc.exports.c_data import Statics, initialiser, literal
 from dslc.exports.controller import MEANINGS, MODE, STATUS, Controller, end_of
 from dslc.exports.vectors import Vectors
+from dslc.solvers.summary import interval
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ def _extent(controller: Controller, i: int) -> str:
     kind, (low, high) = controller.problem.state_kinds[i], controller.problem.state_limits[i]
     if kind == "continuous":
         kind, (low, high) = "accurate", controller.solution.region[i]
-    return f", {kind} in [{low:.6g}, {high:.6g}]" * (math.isfinite(low) or math.isfinite(high))
+    return f", {kind} in {interval(low, high)}" * (math.isfinite(low) or math.isfinite(high))
 
 
 def _comment(text: str) -> str:

@@ -172,7 +172,7 @@ def _is_inside(solution: Solution, x: Node) -> Node:
 def _control(problem: Problem, feedback: Feedback) -> tuple[Node, Node]:
     wanted = _applied(problem, feedback.control)
     status = apply("max", STATUS, where(_all(_is_finite(wanted)), Status.OK, Status.UNDEFINED))
-    return where(apply("lt", status, Status.UNDEFINED), wanted, _at_rest(problem)), status
+    return where(apply("lt", status, Status.UNDEFINED), wanted, _at_rest(problem, feedback)), status
 
 
 def _applied(problem: Problem, control: Node) -> Node:
@@ -180,17 +180,28 @@ def _applied(problem: Problem, control: Node) -> Node:
     return substitute([problem.applied], {problem.u: bounded})[0]
 
 
-def _at_rest(problem: Problem) -> Node:
+def _at_rest(problem: Problem, feedback: Feedback) -> Node:
     """The allowed control nearest to 0. Where its bounds are undefined, that of the start."""
     nearest: list[Array] = [
         np.full(c.symbol.size, 0.0 if c.choices is None else min(c.choices.ravel(), key=abs))
         for c in problem.controls
     ]
-    rest = _applied(problem, nodes.stack(nearest))
-    if rest.value is not None:
-        return rest
-    (first,) = substitute([rest], {TIME: problem.start_time, problem.x: problem.start})
-    return where(_is_finite(rest), rest, np.nan_to_num(first.array))
+    idle = nodes.clip(nodes.stack(nearest), problem.lower, problem.upper)
+    rest = _applied(problem, _where_allowed(problem, idle, _at_start(problem, feedback.control)))
+    return where(_is_finite(rest), rest, _at_start(problem, rest))
+
+
+def _at_start(problem: Problem, node: Node) -> Node:
+    (first,) = substitute([node], {TIME: problem.start_time, problem.x: problem.start})
+    return nodes.number(np.nan_to_num(first.array))
+
+
+def _where_allowed(problem: Problem, control: Node, otherwise: Node) -> Node:
+    """The control, unless it breaks a `constraint` on controls."""
+    limits = [limit for limit in problem.constraints if limit.margin.symbols & problem.u.symbols]
+    margins = nodes.stack(-apply("abs", c.margin) if c.equality else c.margin for c in limits)
+    (margins,) = substitute([margins], {problem.u: control})
+    return where(_all(apply("le", 0, margins)), control, otherwise)
 
 
 def _stop(problem: Problem, feedback: Feedback, rules: tuple[Span, ...]) -> Node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,9 @@ from dslc.dsl.nodes import Node, apply, where
 Mask = NDArray[np.bool_]  # of a node's entries, row after row
 
 
-def prepared(roots: Sequence[Node]) -> list[Node]:
-    return _trimmed(_expanded(roots))
+def prepared(roots: Sequence[Node], native: Container[str] = ()) -> list[Node]:
+    """`native` lists the factorisations that the back end has."""
+    return _trimmed(_expanded(roots, native))
 
 
 def varying(roots: Sequence[Node]) -> list[Node]:
@@ -23,13 +24,13 @@ def varying(roots: Sequence[Node]) -> list[Node]:
     return [node for node in nodes.walk(roots, lambda n: not n.symbols) if node.symbols]
 
 
-def _expanded(roots: Sequence[Node]) -> list[Node]:
+def _expanded(roots: Sequence[Node], native: Container[str]) -> list[Node]:
     """Without `let`s, and with factorisations written out."""
     new: dict[Node, Node] = {}
     for node in varying(roots):
         args = [new.get(arg, arg) for arg in node.args]
         expand = {"inv": _inverse, "chol": _cholesky, "named": nodes.unnamed}.get(node.op)
-        new[node] = expand(*args) if expand else nodes.rebuild(node, args)
+        new[node] = expand(*args) if expand and node.op not in native else nodes.rebuild(node, args)
     return [new.get(root, root) for root in roots]
 
 

@@ -44,7 +44,7 @@ def vectors(controller: Controller, seed: int) -> Vectors:
     nudges *= np.array(problem.state_kinds) != "integer"
     for sign in (-1, 1):
         nudged = _outputs(controller, inputs + sign * np.pad(nudges, ((0, 0), (2, 0))))
-        is_steady &= (np.abs(nudged - outputs) <= np.append(tolerances / 10, [0, 0])).all(1)
+        is_steady &= (np.abs(nudged - outputs) <= np.append(tolerances / 10, [0, np.inf])).all(1)
     titles = ["mode", "t", *problem.state_names, *problem.control_names, "stop", "status"]
     return Vectors(titles, np.hstack([inputs, outputs])[is_steady], tolerances)
 

@@ -15,7 +15,6 @@ from dslc.solvers.solution import Solution
 
 TICKS = 161
 MOST_CANDIDATES = 16  # states that are tried as an axis
-CHUNK_ENTRIES = 20_000  # points times states evaluated at once
 MARGIN = 0.1  # of the region's width: paths end at a boundary, so it may lie just outside
 
 
@@ -56,12 +55,9 @@ class Slices:
         times, *columns = np.broadcast_arrays(time, *moved.values())
         points = np.tile(at, (times.size, 1))
         points[:, list(moved)] = np.reshape(columns, (len(moved), -1)).T
-        pieces = -(-points.size // CHUNK_ENTRIES)
-        chunks = zip(
-            np.array_split(times.ravel(), pieces), np.array_split(points, pieces), strict=True
-        )
-        inputs = ({TIME: t[:, None, None], self.problem.x: x[..., None]} for t, x in chunks)
-        found = np.concatenate([evaluate([node], given)[0].ravel() for given in inputs])
+        moments = times.ravel() if np.ndim(time) else np.array([time])  # one is looked up once
+        inputs = {TIME: moments[:, None, None], self.problem.x: points[..., None]}
+        found = evaluate([node], inputs)[0]
         return np.where(np.abs(found) < 1e150, found, np.nan).reshape(times.shape)
 
     def ranked(self, node: Node, times: Iterable[float]) -> list[int]:
