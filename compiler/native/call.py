@@ -73,11 +73,17 @@ class Call:
             stage += 8 * room
         self._frame = np.array(words, dtype=np.int64)
         self._address = ctypes.c_void_p(self._frame.ctypes.data)
-        self._driver = routine.driver
+        self._driver, self._most = routine.driver, count
         self._kept_alive = (routine, scratch, table, *inputs, *outputs)
 
     def __call__(self) -> None:
         self._driver(self._address)
+
+    def shorten(self, count: int) -> None:
+        """Run only this many iterations of the innermost loop, at most those that were bound."""
+        if not 0 <= count <= self._most:
+            raise ValueError(f"the count must lie in 0..{self._most}, not {count}")
+        self._frame[Header.COUNT] = count
 
     def seek(self, seed: int, path: int = 0, step: int = 0) -> None:
         """Choose the seed of the random inputs, and the first path and step of the loops."""
