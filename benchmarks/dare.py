@@ -84,7 +84,7 @@ def hjb100(seeds):
 def step(count=200):
     for name, make in PROBLEMS.items():
         peer, own, theirs = (
-            dare_peers.paper_step(make(), torch.nn.Tanh if "well" in name else torch.nn.SiLU),
+            dare_peers.Paper(make(), torch.nn.Tanh if "well" in name else torch.nn.SiLU).step,
             [],
             [],
         )

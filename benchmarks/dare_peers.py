@@ -79,33 +79,48 @@ def deepxde(
         model.train(display_every=10**9, verbose=0)
 
 
-def paper_step(problem, activation=nn.SiLU, batch=256):
-    """One Adam step of the paper's recipe by nested autograd, in float32, with no prior."""
-    size, single = problem.size, {"dtype": torch.float32}
+class Paper:
+    """The paper's recipe by nested autograd, in float32. `drift` may change between steps."""
 
-    def network(outputs):
-        layers = [nn.Linear(size + 1, 20), activation(), nn.Linear(20, 20), activation()]
-        return nn.Sequential(*layers, nn.Linear(20, outputs)).float()
+    def __init__(self, problem, activation=nn.SiLU, prior=lambda t, x: 0.0, batch=256):
+        def network(outputs):
+            layers = [
+                nn.Linear(problem.size + 1, 20),
+                activation(),
+                nn.Linear(20, 20),
+                activation(),
+            ]
+            return nn.Sequential(*layers, nn.Linear(20, outputs)).float()
 
-    def slopes(y, x):
-        return torch.autograd.grad(y.sum(), x, create_graph=True)
+        self.problem, self.prior, self.batch, self.drift = problem, prior, batch, problem.drift
+        self.value, self.control = network(1), network(problem.size)
+        self.weights = [*self.value.parameters(), *self.control.parameters()]
+        self.optimiser = torch.optim.Adam(self.weights, 3e-2, fused=True)
 
-    value, policy = network(1), network(size)
-    weights = [*value.parameters(), *policy.parameters()]
-    optimiser = torch.optim.Adam(weights, 3e-2, fused=True)
+    @torch.no_grad()
+    def policy(self, t, x):
+        t, x = torch.tensor(t[:, None]).float(), torch.tensor(x).float()
+        return (self.prior(t, x) + self.control(torch.cat([t, x], 1))).numpy()
 
-    def step():
-        t = torch.rand(batch, 1, requires_grad=True, **single)
-        x = (problem.reach * (2 * torch.rand(batch, size, **single) - 1)).requires_grad_()
+    def step(self, rate=3e-2):
+        problem, batch, size = self.problem, self.batch, self.problem.size
+
+        def slopes(y, x):
+            return torch.autograd.grad(y.sum(), x, create_graph=True)
+
+        t = torch.rand(batch, 1, requires_grad=True, dtype=torch.float32)
+        x = (
+            problem.reach * (2 * torch.rand(batch, size, dtype=torch.float32) - 1)
+        ).requires_grad_()
         z = torch.cat([t, x], 1)
-        u, (ageing, p) = policy(z), slopes(problem.g(x) + value(z)[:, 0], (t, x))
+        u = self.prior(t.detach(), x.detach()) + self.control(z)
+        ageing, p = slopes(problem.g(x) + self.value(z)[:, 0], (t, x))
         bend = sum(slopes(p[:, i], x)[0][:, i] for i in range(size * bool(problem.sigma)))
-        paid = ((problem.drift + u) * p + problem.price * u * u).sum(1) + problem.q(x)
+        paid = ((self.drift + u) * p + problem.price * u * u).sum(1) + problem.q(x)
         residual = ageing[:, 0] + problem.sigma**2 / 2 * bend + paid
-        missed = value(torch.cat([torch.ones_like(t), x.detach()], 1))
+        missed = self.value(torch.cat([torch.ones_like(t), x.detach()], 1))
         terms = (residual, p + 2 * problem.price * u, missed)
-        optimiser.zero_grad()
-        sum((term.square().sum() / batch).sqrt() for term in terms).backward(inputs=weights)
-        optimiser.step()
-
-    return step
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.zero_grad()
+        sum((term.square().sum() / batch).sqrt() for term in terms).backward(inputs=self.weights)
+        self.optimiser.step()

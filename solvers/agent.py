@@ -19,9 +19,10 @@ from dslc.solvers.interface import Option
 from dslc.solvers.online import regulator
 from dslc.solvers.online.estimator import Estimator
 from dslc.solvers.online.memory import Memory, Moment
-from dslc.solvers.online.planning import Planning
+from dslc.solvers.online.planning import Planning, with_window
 from dslc.solvers.prepared import written_problem
 from dslc.solvers.receding import NoPlan
+from dslc.solvers.solution import read_points
 
 if TYPE_CHECKING:
     from dslc.solvers.online.estimates import FunctionEstimate, ParameterEstimate
@@ -121,6 +122,19 @@ class Agent:
             return self._planner.control(time, end, state, self._estimates)
         except NoPlan as reason:
             raise ModelError(f"there is no plan from t = {time:g}: {reason}") from None
+
+    def policy(self, t: ArrayLike, x: ArrayLike) -> Array:
+        """The feedback law of a `dare` agent, at one point or a batch by rows. It learns nothing.
+
+        It holds from the last step's time to the end of that step's plan.
+        """
+        if not isinstance(self._planner, regulator.Regulator):
+            raise ModelError("only a `dare` agent keeps a policy between steps")
+        times, states, is_batch = read_points(
+            with_window(written_problem(self.model), math.inf), t, x
+        )
+        controls = self._planner.controls(np.broadcast_to(times, len(states)), states)
+        return controls if is_batch else controls[0]
 
     @property
     def estimates(self) -> dict[str, ParameterEstimate | FunctionEstimate]:

@@ -81,6 +81,12 @@ class Regulator:
         estimates = {**estimates, ORIGIN: np.full((1, 1), origin)}
         return self.tracker.control(max(time - origin, 0), state[self.reduction.kept], estimates)
 
+    def controls(self, times: Array, states: Array) -> Array:
+        """Of the policy in force, by rows."""
+        local = times - self.tracker.acting.estimates[ORIGIN].item()
+        local = np.clip(local, 0, self.reduction.problem.end)
+        return self.tracker.controls(local, states[:, self.reduction.kept])
+
     @property
     def refusals(self) -> int:
         return self.tracker.refusals
