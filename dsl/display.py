@@ -33,7 +33,7 @@ _CSS = {
     **{"green": "color:#1f8a4c", "yellow": "color:#b86e00", "blue": "color:#2f72d6"},
     **{"magenta": "color:#9a4fd0", "cyan": "color:#12879a"},
 }
-_CELL = "text-align:left;vertical-align:top;padding:2px 14px 2px 0"
+_CELL = "text-align:left;vertical-align:top;white-space:pre-wrap;padding:2px 14px 2px 0"
 # These classes keep a notebook from reading a user's dollar signs as mathematics.
 PLAIN = 'class="tex2jax_ignore mathjax_ignore"'
 
@@ -92,27 +92,8 @@ def columns_html(titles: Iterable[str], rows: Sequence[Sequence[Any]]) -> str:
     return _table([_row(list(map(escape, titles)), []), *shown, *more])
 
 
-def facts_html(facts: Mapping[str, Any]) -> str:
-    """Any result's `to_dict()`."""
-    given = {key: value for key, value in facts.items() if value not in (None, [], {})}
-    if len(given) > 1 and all(isinstance(value, dict) for value in given.values()):
-        return _entry_html([{"": key, **value} for key, value in given.items()])
-    return _table(_row([escape(key)], [_entry_html(value)]) for key, value in given.items())
-
-
 def _entry_html(entry: Any) -> str:
-    if isinstance(entry, dict):
-        return facts_html(entry)
-    if isinstance(entry, list) and entry and all(isinstance(item, dict) for item in entry):
-        titles = list(dict.fromkeys(key for item in entry for key in item))
-        return columns_html(titles, [[item.get(key) for key in titles] for item in entry])
-    if isinstance(entry, list):
-        return ", ".join(map(_entry_html, entry[:MOST_ROWS])) + ", …" * (len(entry) > MOST_ROWS)
-    return (
-        f"{entry:.6g}"
-        if isinstance(entry, float)
-        else text_html("" if entry is None else str(entry))
-    )
+    return f"{entry:.6g}" if isinstance(entry, float) else text_html(str(entry))
 
 
 def _row(headings: Sequence[str], cells: Sequence[str]) -> str:
@@ -123,4 +104,4 @@ def _row(headings: Sequence[str], cells: Sequence[str]) -> str:
 
 
 def _table(rows: Iterable[str]) -> str:
-    return f'<table {PLAIN} style="margin-left:0">{"".join(rows)}</table>'
+    return f'<table {PLAIN} style="margin-left:0;color:inherit">{"".join(rows)}</table>'

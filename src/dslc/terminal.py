@@ -19,7 +19,6 @@ from dslc.solvers.summary import with_bar as with_bar
 
 if TYPE_CHECKING:
     from dslc.dsl.errors import ModelError
-    from dslc.exports import Export
     from dslc.solvers.comparison import Comparison
     from dslc.solvers.interface import Progress
     from dslc.solvers.solution import Solution
@@ -58,20 +57,6 @@ def show_solution(solution: Solution) -> None:
 def show_comparison(comparison: Comparison) -> None:
     console().print(summary.verdict(comparison))
     show_rows(summary.comparison_rows(comparison))
-
-
-def show_export(export: Export) -> None:
-    facts = export.facts
-    rows = [("wrote", [str(path) for path in export.files])]
-    rows += [
-        ("x", [summary.listed(facts["states"])]),
-        ("u", [summary.listed(facts["controls"]) or "none"]),
-    ]
-    rows.append(("stop", [f"{i}: {rule}" for i, rule in enumerate(facts["rules"], 1)]))
-    if export.to == "c":
-        sizes = f"{facts['constant_bytes']:,} bytes of constants, {facts['stack_bytes']:,} of stack"
-        rows += [("call", [f"{facts['name']}_policy(t, x, u)"]), ("needs", [sizes])]
-    show_rows(rows)
 
 
 def show_columns(titles: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -22,5 +22,5 @@ def command(
 ) -> None:
     """Write a policy and its stop rule as C or ONNX, with test vectors."""
     written = dslc.export(solution, to, out, name=name, seed=seed)
-    deliver(written, terminal.show_export, as_json, None)
+    deliver(written, lambda export: terminal.show_rows(export.rows()), as_json, None)
     raise typer.Exit(int(written.status == "failed"))

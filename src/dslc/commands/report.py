@@ -39,7 +39,7 @@ def command(
     if not api.is_saved_solution(model):
         loaded = common.load(model, sets)
         with terminal.progress_bar() as progress:
-            solution = dslc.solve(loaded, solver, seed=seed, progress=progress, **given)
+            solution = reports.solved(loaded, solver, seed=seed, progress=progress, **given)
     elif solver or given or sets:
         raise reports.solved_already()
     else:

@@ -12,12 +12,13 @@ from typing import Any
 
 from dslc import api, outputs
 from dslc.arguments import FilePath, given_accuracy
-from dslc.dsl.display import facts_html
+from dslc.dsl.display import Rows, rows_html
 from dslc.dsl.errors import ModelError, require_extra
 from dslc.exports.controller import Controller, controller
 from dslc.exports.description import interface
 from dslc.exports.vectors import Vectors, vectors
 from dslc.solvers.solution import Solution
+from dslc.solvers.summary import listed
 
 TARGETS = {".c": "c", ".h": "c", ".onnx": "onnx"}
 
@@ -33,8 +34,19 @@ class Export:
         files = [str(path) for path in self.files]
         return {"to": self.to, "files": files, "status": self.status, **self.facts}
 
+    def rows(self) -> Rows:
+        facts = self.facts
+        yield "wrote", [str(path) for path in self.files]
+        yield "x", [listed(facts["states"])]
+        yield "u", [listed(facts["controls"]) or "none"]
+        yield "stop", [f"{i}: {rule}" for i, rule in enumerate(facts["rules"], 1)]
+        if self.to == "c":
+            constants, stack = facts["constant_bytes"], facts["stack_bytes"]
+            yield "call", [f"{facts['name']}_policy(t, x, u)"]
+            yield "needs", [f"{constants:,} bytes of constants, {stack:,} of stack"]
+
     def _repr_html_(self) -> str:
-        return facts_html(self.to_dict())
+        return rows_html(self.rows())
 
 
 def export(

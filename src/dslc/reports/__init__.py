@@ -55,13 +55,20 @@ def report(
     if isinstance(subject, str | os.PathLike):
         subject = api.open_subject(subject)
     if not isinstance(subject, Solution):
-        subject = api.solve(subject, solver, seed=seed, **options)
+        subject = solved(subject, solver, seed=seed, **options)
     elif solver or options:
         raise solved_already()
     made = Report(subject, page.content(subject, seed), None if out is None else Path(out))
     if made.path:
         made.save(made.path)
     return made
+
+
+def solved(model: Model | FilePath, solver: str | None, **options: Any) -> Solution:
+    solution = api.solve(model, solver, **options)
+    if solution.result.details.get("interrupted"):  # DARE returns what it has on Ctrl-C
+        raise KeyboardInterrupt
+    return solution
 
 
 def solved_already() -> ModelError:
