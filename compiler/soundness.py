@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dslc.compiler.features import Feature, features, rates
 from dslc.compiler.homogeneous import Scaling, wealth_scaling
@@ -81,7 +82,7 @@ def _free_linear_controls(problem: Problem) -> Iterator[ModelError]:
     others += [node for jump in problem.jumps for node in (jump.shift, jump.cost)]
     others += [node for jump in problem.jumps if jump.size for node in jump.size.arguments]
     free = np.isinf(problem.lower.value[:, 0]) & np.isinf(problem.upper.value[:, 0])
-    for i in np.flatnonzero(free).tolist():
+    for i in np.flatnonzero(free & ~_has_curved_cost(problem)).tolist():
         found = degrees([problem.drift, problem.running, *others], {u: np.arange(u.size) == i})
         drift, running, *rest = (entries.max(initial=ZERO) for entries in found)
         name = problem.control_names[i]
@@ -91,6 +92,16 @@ def _free_linear_controls(problem: Problem) -> Iterator[ModelError]:
                 _control_span(problem, i),
                 f"bound it, as in `in [-1, 1]`, or give it a cost, as in `running cost {name}^2`",
             )
+
+
+def _has_curved_cost(problem: Problem) -> NDArray[np.bool_]:
+    """One probe of all the controls, which spares most of them a pass over the whole problem."""
+    size = problem.u.size
+    inputs = point(problem, problem.start_time, problem.start, np.zeros(size))
+    inputs[problem.u] = 0.3 + np.multiply.outer([-1.0, 0.0, 1.0], np.eye(size))[..., None]
+    below, middle, above = costs = evaluate([problem.running], inputs)[0][..., 0, 0]
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.asarray(np.abs(below + above - 2 * middle) > 1e-9 * np.abs(costs).sum(0))
 
 
 def _crossed_limits(problem: Problem) -> Iterator[ModelError]:

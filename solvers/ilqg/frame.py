@@ -64,7 +64,12 @@ class Pass:
         self._memory[:] = blank
         addresses = [arrays[name].ctypes.data for name in given]
         self._frame = np.concatenate([addresses, offsets + self._memory.ctypes.data])
-        self._address, most = self._frame.ctypes.data, max(int(_WORK_IN_ONE_CALL / work), 1)
+        self._address, self._most = self._frame.ctypes.data, max(int(_WORK_IN_ONE_CALL / work), 1)
+        self.shorten(steps)
+
+    def shorten(self, steps: int) -> None:
+        """Covers only the first so many steps."""
+        most = self._most
         self._runs = [(last, min(most, last + 1)) for last in range(steps - 1, -1, -most)]
 
     def __call__(self) -> None:

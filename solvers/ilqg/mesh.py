@@ -32,7 +32,9 @@ def even(problem: Problem, steps: int) -> Array:
 
 def split(times: Array, parts: int | NDArray[np.intp]) -> Array:
     """Each step cut into its number of equal parts."""
-    places = np.r_[0, np.cumsum(np.broadcast_to(parts, len(times) - 1))]
+    places = np.zeros(len(times), np.intp)
+    places[1:] = parts
+    places = places.cumsum()
     return np.interp(np.arange(places[-1] + 1), places, times)
 
 
@@ -69,9 +71,10 @@ def interpolate(times: Array, values: Array, new: Array) -> Array:
     """Linearly along the first axis, holding the end values."""
     if len(times) < 2:
         return values[np.zeros(len(new), int)]
-    left = np.clip(np.searchsorted(times, new, "right") - 1, 0, len(times) - 2)
-    share = np.clip((new - times[left]) / (times[left + 1] - times[left]), 0, 1)
-    moved: Array = values[left] + (share * (values[left + 1] - values[left]).T).T
+    places = np.interp(new, times, np.arange(len(times)))
+    left = np.minimum(places.astype(np.intp), len(times) - 2)
+    first = values.take(left, axis=0)
+    moved: Array = first + ((places - left) * (values.take(left + 1, axis=0) - first).T).T
     return moved
 
 

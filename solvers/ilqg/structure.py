@@ -8,9 +8,12 @@ from dslc.compiler.features import is_random
 from dslc.compiler.margins import sides, smooth_margins
 from dslc.compiler.problem import Problem
 from dslc.compiler.quadratic import quadratic_parts, why_not_riccati
+from dslc.compiler.soundness import start_bounds
 from dslc.compiler.timing import breakpoints
+from dslc.compiler.undefined import point
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
+from dslc.dsl.calculus import jacobian
 from dslc.dsl.degree import degree, depends
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.model import Jump
@@ -35,6 +38,18 @@ def _has_exact_moments(jump: Jump) -> bool:
         return True
     rough = (node.op in _ROUGH and law.symbol in node.symbols for node in nodes.walk(amounts))
     return law.symbol.size == 1 and not any(rough)
+
+
+def fastest_rate(problem: Problem) -> float:
+    """Of the modes of the drift at the start, under an idle control."""
+    slope = problem.remember("drift slope", lambda: jacobian(problem.drift, problem.x))
+
+    def found() -> float:
+        control = np.clip(0.0, *start_bounds(problem))
+        (slopes,) = evaluate([slope], point(problem, problem.start_time, problem.start, control))
+        return float(np.abs(np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0))).max())
+
+    return found() if slope.value is None else problem.remember("fastest rate", found)
 
 
 def is_convex(problem: Problem) -> bool:

@@ -22,6 +22,7 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME
+from dslc.solvers.ilqg.structure import fastest_rate
 from dslc.solvers.mppi.rollouts import Rollouts
 from dslc.solvers.receding import NoPlan, landed
 
@@ -32,15 +33,6 @@ NARROWEST = 1 / 20  # of the widest spread
 FIRST_ROUNDS = 100  # on the first call, when there is no earlier plan
 _GROWTH = 30.0
 _SIZES = 10.0 ** np.arange(8, -8.1, -0.5)
-
-
-def _stable_steps(problem: Problem, window: float) -> int:
-    """Enough for the fastest mode at the start."""
-    slope = problem.remember("mppi slope", lambda: jacobian(problem.drift, problem.x))
-    control = np.clip(0.0, *start_bounds(problem))
-    (slopes,) = evaluate([slope], point(problem, problem.start_time, problem.start, control))
-    rates = np.abs(np.linalg.eigvals(np.nan_to_num(slopes, posinf=0, neginf=0)))
-    return int(np.clip(window * rates.max(initial=0.0), STEPS, MOST_STEPS))
 
 
 class Planner:
@@ -64,7 +56,9 @@ class Planner:
     def begin(self, time: float, end: float, state: Array) -> None:
         """Makes the first round from the model's guess, on more steps if all its paths overflow."""
         problem = self.problem.starting(time, state)
-        steps = self.options.get("steps") or _stable_steps(problem, end - time)
+        steps = self.options.get("steps") or int(
+            np.clip((end - time) * fastest_rate(problem), STEPS, MOST_STEPS)
+        )
         while True:
             if steps != len(self.plan):
                 self._allocate(steps)

@@ -4,7 +4,8 @@ lifting                    kinks as controls with limits
 transcription              the problem in the form that is iterated on
 records, expressions       native code: the arrays, and the model's part
 riccati                    native code: the Newton step
-workspace, interior        one discrete problem, and the iteration on it
+memory, workspace          one discrete problem
+interior                   the iteration on it
 scales, starts             its units, and where it starts
 optimum, search            the optimum on a mesh: from one start, and from the best of several
 refinement, detours        the continuous-time problem and its error bar

@@ -1,6 +1,6 @@
-"""Leads a path round the obstacles that a coarser mesh let it jump over.
+"""Leads a path round the obstacles that a guess runs through, or a coarser mesh jumped over.
 
-Left inside one, its nodes would be pushed out forwards and backwards, and it would jump again.
+Left inside one, its nodes would be pushed out forwards and backwards, and it would jump.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ _RAMP = 3.0  # in durations of the crossing
 
 def take_detours(work: Workspace, z: Array, units: Units) -> None:
     """Moves the states sideways wherever they enter a limit and leave it on the far side."""
-    margins, rows = work.survey(z).margins, work.form.rows
+    rows = work.form.rows
     walls = [i for i in work.form.of_kind("state") if rows[i].is_curved and not rows[i].equality]
-    if not (margins[:, walls] < 0).any():
+    if not (walls and ((margins := work.survey(z).margins)[:, walls] < 0).any()):
         return
     moves = _DIFFERENCE * np.diag(units.z)[: work.n]
     normals = np.stack([work.survey(z + move).margins - margins for move in moves], axis=-1)

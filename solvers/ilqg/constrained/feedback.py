@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dslc.compiler.problem import Problem
+from dslc.compiler.soundness import start_bounds
 from dslc.compiler.undefined import point
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
@@ -23,6 +24,7 @@ from dslc.solvers.ilqg.constrained.workspace import Path, Workspace
 from dslc.solvers.ilqg.discrete import Plan
 from dslc.solvers.ilqg.feedback import policy_of, start_control
 from dslc.solvers.ilqg.level import Expansion
+from dslc.solvers.ilqg.plant import plant_of
 from dslc.solvers.ilqg.scheme import discount_factors
 from dslc.solvers.policy import Policy, piecewise
 
@@ -40,6 +42,8 @@ def control_at(problem: Problem, place: Array) -> Array:
     if not problem.u.size:
         return np.zeros(0)
     control = start_control(problem, place[: problem.u.size])
+    if not (control_rows(problem) or plant_of(problem).has_moving_bounds):
+        return control.clip(*problem.remember("start bounds", lambda: start_bounds(problem)))
     inputs = point(problem, problem.start_time, problem.start, control)
     clipped = nodes.clip(problem.u, problem.lower, problem.upper)
     root = problem.remember("projection", lambda: projected(problem, clipped))
@@ -84,4 +88,4 @@ def _softened(work: Workspace, optimum: Optimum) -> tuple[Array, Array]:
     if work.setting[Setting.FAILED]:
         work.gains.fill(0.0)
         work.values.fill(0.0)
-    return -work.gains[:, 1:], work.values[:-1, 1:]
+    return -work.gains[:, 1:], work.values[:, 1:].copy()

@@ -84,7 +84,7 @@ class Interior:
         while True:
             if self.is_central:
                 next_barrier = max(min(self.barrier / 5, self.barrier**1.5), self.barrier / fastest)
-                self.lower_to(lowest if next_barrier < 3 * lowest else next_barrier)
+                self.lower_to(lowest if next_barrier < 4 * lowest else next_barrier)
             is_last = self.barrier <= lowest
             ending = self._centre(precision if is_last else 1.0)
             self.is_central = ending == "centred"

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dslc.compiler.features import Feature, features
+from dslc.compiler.features import Feature, features, is_random
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.calculus import jacobian
@@ -22,6 +22,8 @@ from dslc.solvers.policy import Policy
 
 
 def is_additive(problem: Problem) -> bool:
+    if not is_random(problem):
+        return True
     is_varying = depends(noise_columns(problem), problem.x, problem.u)
     return not is_varying and Feature.RISK not in features(problem)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -15,16 +17,16 @@ from dslc.solvers.ilqg.constrained.workspace import Path, Units, Workspace
 from dslc.solvers.ilqg.failure import Unsolved
 
 COLD, WARM = 0.1, 1e-3  # barriers: to start from a guess, and from a path that was central
-_HIGHEST_LAST, _LOWEST = 1e-5, 1e-13
-_SHARE = 0.01  # of the tolerance, that the barrier may cost
+_HIGHEST_LAST, _LOWEST = 2e-5, 1e-13
+_SHARE = 0.03  # of the tolerance, that the barrier may cost
 _NEGLIGIBLE = 0.2  # of the tolerance
-_MOST_ITERATIONS, _ROUNDS = 400, 24
+MOST_ITERATIONS, _ROUNDS = 400, 24
 _RAISE, _RAISES = 100.0, 8
 _SHRINKS, _MISJUDGED = 3, 30.0  # a factor between the units in use and those of the path
 _REASONS = {
     "stalled": "no step makes progress; the model may not be smooth along the path, or the best "
     "path may lie where the model ceases to have a value",
-    "exhausted": f"the iteration has not converged in {_MOST_ITERATIONS} steps; the problem may "
+    "exhausted": f"the iteration has not converged in {MOST_ITERATIONS} steps; the problem may "
     "need a better `guess`",
     "undefined": "the model or its slope has no value along the path; a better `guess` may help",
     "outgrown": "the path grows without limit; the problem may be unbounded",
@@ -55,11 +57,17 @@ class Optimiser:
         self._held: tuple[Optimum, Interior] | None = None  # what the workspace holds just now
 
     def centred(
-        self, work: Workspace, path: Path, units: Units, barrier: float, raises: int = _RAISES
+        self,
+        work: Workspace,
+        path: Path,
+        units: Units,
+        barrier: float,
+        raises: int = _RAISES,
+        patience: int = MOST_ITERATIONS,
     ) -> Optimum:
         """Under the barrier WARM. The price of excess rises for as long as that moves the path."""
         least_cost, is_cold, was_concave, is_raised = 0.0, barrier == COLD, False, False
-        last, shrinks = self.iterations + _MOST_ITERATIONS, _SHRINKS
+        last, shrinks, cost = self.iterations + patience, _SHRINKS, math.nan
         for _ in range(_ROUNDS):
             work.load(path, units, barrier)
             if is_raised:
@@ -68,7 +76,9 @@ class Optimiser:
             ending = self._follow(run, WARM, 1.0)
             central, misses, was_concave = work.path(), run.misses(), was_concave or run.was_concave
             fresh = remeasured(work, central.z, units) if is_cold or ending == "outgrown" else units
-            is_stuck = is_raised and _is_near(central.z, path.z, fresh)
+            is_stuck = is_raised and math.isclose(run.now.cost, cost, rel_tol=1e-3)
+            is_stuck = is_stuck or (is_raised and _is_near(central.z, path.z, fresh))
+            cost = run.now.cost
             is_raised = bool(raises and misses.any() and ending != "undefined" and not is_stuck)
             if is_raised:
                 raises, least_cost = raises - 1, _RAISE * units.cost
@@ -92,10 +102,10 @@ class Optimiser:
             run = self._held[1]
         else:
             work.load(centre.path, centre.units, WARM)
-            run = Interior(work, WARM, _MOST_ITERATIONS, is_bold=True)
+            run = Interior(work, WARM, MOST_ITERATIONS, is_bold=True)
         self._held = None
         while run.barrier > 1.5 * (lowest := self._lowest(run)):
-            if (ending := self._follow(run, lowest, 0.1)) != "centred":
+            if (ending := self._follow(run, lowest, 0.3)) != "centred":
                 if run.gap <= _NEGLIGIBLE * self.allowed(run.now.cost) and run.barrier < WARM:
                     break  # rounding has stopped it, near enough
                 raise Unsolved(_REASONS[ending], ending)
@@ -105,6 +115,19 @@ class Optimiser:
             return self.finished(work, self.centred(work, centre.path, units, WARM), raises // 2)
         cost, bias = _sharp_cost(work, run.now.cost)
         return replace(centre, path=work.path(), cost=cost, gap=run.gap + bias, misses=misses)
+
+    def settled(self, work: Workspace, centre: Optimum) -> Optimum:
+        """As `finished`; and again in the optimum's own units, if the barrier hid them."""
+        found = self.finished(work, centre)
+        if found.miss or abs(centre.cost - found.cost) <= abs(found.cost) / 10:
+            return found
+        units = remeasured(work, found.path.z, found.units)
+        if units.cost < found.units.cost / _MISJUDGED:
+            with contextlib.suppress(Unsolved):
+                again = self.solved(work, found.path, units)
+                if not again.miss and again.cost <= found.cost + self.allowed(found.cost):
+                    return again
+        return found
 
     def solved(self, work: Workspace, path: Path, units: Units) -> Optimum:
         """From a path that was central for a problem nearby."""

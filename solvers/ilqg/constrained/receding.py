@@ -21,7 +21,6 @@ from dslc.solvers.ilqg.constrained.optimum import WARM, Optimum
 from dslc.solvers.ilqg.constrained.refinement import Refiner, by_refiner, first_place, moved
 from dslc.solvers.ilqg.constrained.search import best_start, why_infeasible
 from dslc.solvers.ilqg.constrained.transcription import Window
-from dslc.solvers.ilqg.constrained.workspace import Workspace
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.structure import is_convex
 from dslc.solvers.interface import Request
@@ -86,7 +85,6 @@ class ConstrainedPlanner:
                 raise Unsolved(why_infeasible(refiner.form, best, is_convex(problem)))
             refiner.require_tight(best)
             self.refiner, self.sizes = refiner, best.units.rows if sizes is None else sizes
-            self.work: Workspace | None = None
             self.most_steps = len(best.path.shares) - 1
             self.longest_step = np.diff(times_of(best.path, refiner.form, window)).max()
             return best
@@ -106,14 +104,12 @@ class ConstrainedPlanner:
             room = 0.01 * min(window.longest - window.shortest, np.ptp(self.times))
             length = min(max(self.times[-1] - window.origin, window.shortest + room), length - room)
         shares = self._landed(self._shares(tick / length, self.longest_step / length), refiner)
-        if self.work is None or self.work.steps != len(shares) - 1:
-            self.work = Workspace(refiner.kernels, len(shares) - 1)
-        self.work.retime(shares, window)
+        work = refiner.workspace(shares)
         path = moved(last.central, shares, form, (self.times - window.origin) / length)
         path.z[:, problem.x.size : form.x.size], path.z[0, : problem.x.size] = length, problem.start
         try:
-            centre = refiner.optimiser.centred(self.work, path, last.units, WARM, raises=0)
-            found = refiner.optimiser.finished(self.work, centre, raises=0)
+            centre = refiner.optimiser.centred(work, path, last.units, WARM, raises=0)
+            found = refiner.optimiser.finished(work, centre, raises=0)
             refiner.require_tight(found)
         except Unsolved:
             return None

@@ -17,21 +17,19 @@ import numpy as np
 
 from dslc.compiler.problem import Problem
 from dslc.compiler.timing import varies_in_time
-from dslc.compiler.undefined import point
 from dslc.dsl.arrays import Array, Indices
-from dslc.dsl.calculus import jacobian
-from dslc.dsl.evaluate import evaluate
 from dslc.solvers.ilqg import mesh
 from dslc.solvers.ilqg.constrained.detours import take_detours
+from dslc.solvers.ilqg.constrained.memory import Memory, kernels_of
 from dslc.solvers.ilqg.constrained.optimum import Optimiser, Optimum
 from dslc.solvers.ilqg.constrained.search import best_start, why_infeasible
 from dslc.solvers.ilqg.constrained.starts import first_length
 from dslc.solvers.ilqg.constrained.transcription import Transcription, transcription_of, window_of
-from dslc.solvers.ilqg.constrained.workspace import Path, Workspace, kernels_of
+from dslc.solvers.ilqg.constrained.workspace import Path, Workspace
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.feedback import half_rises
 from dslc.solvers.ilqg.refinement import extrapolate
-from dslc.solvers.ilqg.structure import is_convex
+from dslc.solvers.ilqg.structure import fastest_rate, is_convex
 from dslc.solvers.interface import Request
 
 Found = TypeVar("Found")
@@ -69,13 +67,15 @@ class Limit:
 
 def by_refiner(problem: Problem, request: Request, work: Callable[[Refiner], Found]) -> Found:
     """With the kinks of the dynamics lifted or, where that fails, rounded."""
-    form = transcription_of(problem, may_relax=True)
+    refiner = Refiner(problem, request, transcription_of(problem, may_relax=True))
     try:
-        return work(Refiner(problem, request, form))
+        found = work(refiner)
     except Unsolved:
-        if not form.relaxed:
+        if not refiner.form.relaxed:
             raise
-    return work(Refiner(problem, request, transcription_of(problem, may_relax=False)))
+        found = work(refiner := Refiner(problem, request, transcription_of(problem, False)))
+    refiner.release()
+    return found
 
 
 class Refiner:
@@ -84,6 +84,7 @@ class Refiner:
         self.integrator = request.options.get("integrator", "rk4")
         self.kernels, self.window = kernels_of(problem, form, self.integrator), window_of(problem)
         self.optimiser = Optimiser(request.allowed)
+        self.memory: Memory | None = None
         self.deadline = time.monotonic() + (request.budget or math.inf)
         numbers = (self.form.x.size + self.form.v.size + 4) ** 2 + 10 * len(self.form.rows)
         self.most_steps = max(min(_MOST_STEPS, _MOST_NUMBERS // numbers), 32 * _FIRST_STEPS)
@@ -91,10 +92,17 @@ class Refiner:
         self.leeway = float(np.clip(request.allowed(1e30) / 1e31, 1e-7, 3e-4))
 
     def workspace(self, shares: Array) -> Workspace:
+        """It takes the place of the last."""
         self.request.progress(f"iLQG on {len(shares) - 1} steps", None)
-        work = Workspace(self.kernels, len(shares) - 1)
-        work.retime(shares, self.window)
-        return work
+        if self.memory is None or self.memory.nodes < len(shares):
+            self.release()
+            self.memory = self.kernels.borrow(len(shares) - 1)
+        return Workspace(self.memory, shares, self.window)
+
+    def release(self) -> None:
+        if self.memory is not None:
+            self.kernels.give_back(self.memory)
+        self.memory = None
 
     def shares_of(self, times: Array) -> Array:
         shares: Array = (times - times[0]) / (times[-1] - times[0])
@@ -143,12 +151,8 @@ class Refiner:
         return level
 
     def _first_mesh(self) -> Array:
-        problem = self.problem
-        slope = problem.remember("drift slope", lambda: jacobian(problem.drift, problem.x))
-        control = np.clip(0.0, self.form.lower, self.form.upper)[: problem.u.size]
-        (slopes,) = evaluate([slope], point(problem, problem.start_time, problem.start, control))
-        speed = np.abs(np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0.0))).max()
-        steps = int(np.clip(speed * first_length(self.window), _FIRST_STEPS, self.most_steps / 8))
+        problem, length = self.problem, first_length(self.window)
+        steps = int(min(max(fastest_rate(problem) * length, _FIRST_STEPS), self.most_steps / 8))
         if self.form.is_free or not problem.remember("varies", lambda: varies_in_time(problem)):
             return np.linspace(0, 1, steps + 1)
         return self.shares_of(mesh.fitted(problem, steps))
@@ -186,9 +190,9 @@ class Refiner:
     def _parts(self, level: Level) -> Indices:
         """For each step, so that one more halving should meet the tolerance."""
         wanted, target = np.ones(len(level.errors)), self.request.allowed(level.optimum.cost)
-        if level.errors.sum() > target:
+        if level.errors.sum() > 1.3 * target:
             roots = np.cbrt(level.errors)
-            wanted = roots * math.sqrt(roots.sum() / (0.7 * target))
+            wanted = roots * math.sqrt(roots.sum() / target)
         if level.defects.sum() > 8 * self.leeway and self.integrator == "rk4":
             roots = level.defects**0.2
             wanted = np.maximum(wanted, roots * (roots.sum() / (4 * self.leeway)) ** 0.25)
@@ -266,9 +270,8 @@ def moved(path: Path, shares: Array, form: Transcription, old: Array | None = No
     old, n = path.shares if old is None else old, form.x.size
     lengths, old_lengths = np.diff(shares), np.diff(old)
     step = np.searchsorted(old[1:-1], shares[:-1] + lengths / 2)
-    z, costates = np.split(
-        mesh.interpolate(old, np.hstack([path.z, path.costates]), shares), [path.z.shape[1]], 1
-    )
+    both = mesh.interpolate(old, np.concatenate([path.costates, path.z], axis=1), shares)
+    costates, z = both[:, :n], both[:, n:]
     z[:-1, n:] = path.z[step, n:]
     multipliers, ratios = (
         np.zeros((len(shares), len(form.rows))),

@@ -6,17 +6,17 @@ import numpy as np
 
 from dslc.compiler.problem import Problem
 from dslc.dsl.errors import Span
-from dslc.solvers.ilqg.constrained.optimum import COLD, Optimiser, Optimum
+from dslc.solvers.ilqg.constrained.optimum import COLD, MOST_ITERATIONS, Optimiser, Optimum
 from dslc.solvers.ilqg.constrained.starts import Starts
 from dslc.solvers.ilqg.constrained.transcription import Transcription
-from dslc.solvers.ilqg.constrained.workspace import Workspace
+from dslc.solvers.ilqg.constrained.workspace import Path, Units, Workspace
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.structure import is_convex
 from dslc.solvers.policy import Policy
 
-_WITNESSES, _RIVALS = 3, 10
+_WITNESSES, _RIVALS, _MOST_FAILURES, _HOPS = 2, 10, 8, 6
+_PATIENCE = 80  # iterations that a rival may always take
 _NO_PATH = "no first path has a finite cost; a better `guess` may help"
-_MOST_FAILURES = 8
 _NOTABLE = 0.05  # of the largest miss
 
 
@@ -24,34 +24,64 @@ def best_start(
     problem: Problem, work: Workspace, optimiser: Optimiser, warm: Policy | None
 ) -> Optimum:
     """If none meets the constraints, the one that comes nearest."""
-    found: list[Optimum] = []
-    failures: list[Unsolved] = []
+    search, starts = _Search(work, optimiser), Starts(problem, work, warm)
     is_told = warm is not None or problem.guess is not None
-    for path, units in Starts(problem, work, warm):
-        try:
-            found.append(optimiser.centred(work, path, units, COLD))
-        except Unsolved as failure:
-            failures.append(failure)
-        sound = [one for one in found if not (one.miss or one.is_saddle)]
-        if (sound and (is_told or _is_enough(sound))) or (found and is_convex(problem)):
+    for path, units in starts:
+        search.attempt(path, units)
+        if (search.found and is_convex(problem)) or search.is_over(is_told):
             break
-        if len(found) + len(failures) - len(sound) >= _MOST_FAILURES:
-            break
-    for best in sorted(found, key=lambda one: ((one.misses / found[0].units.rows).sum(), one.cost)):
-        try:
-            return best if best.miss else optimiser.finished(work, best)
-        except Unsolved as failure:
-            failures.insert(0, failure)
-            if not any(one.miss == 0 and one.cost > best.cost for one in found):
-                break
-    raise failures[0] if failures else Unsolved(_NO_PATH)
+    for hop in range(_HOPS):
+        if search.found and (best := search.ranked()[0]).is_saddle and not best.miss:
+            search.attempt(starts.near(best.path, best.units, hop), best.units)
+    return search.finished()
 
 
-def _is_enough(sound: list[Optimum]) -> bool:
-    """If the way to the first was convex, or a few agree. Once two differ, there may be many."""
-    spread = np.ptp([one.cost for one in sound])
-    wanted = _RIVALS if spread > sum(one.gap for one in sound) / len(sound) else _WITNESSES
-    return not sound[0].was_concave or len(sound) >= wanted
+class _Search:
+    def __init__(self, work: Workspace, optimiser: Optimiser) -> None:
+        self.work, self.optimiser, self.slowest = work, optimiser, 0
+        self.found: list[Optimum] = []
+        self.failures: list[Unsolved] = []
+
+    def attempt(self, path: Path, units: Units) -> None:
+        """A rival that takes far longer than those that arrived is seldom better."""
+        optimiser, before = self.optimiser, self.optimiser.iterations
+        patience = max(2 * self.slowest, _PATIENCE) if self.slowest else MOST_ITERATIONS
+        try:
+            self.found.append(optimiser.centred(self.work, path, units, COLD, patience=patience))
+        except Unsolved as failure:
+            self.failures.append(failure)
+        else:
+            spent = 0 if self.found[-1].miss else optimiser.iterations - before
+            self.slowest = max(self.slowest, spent)
+
+    def is_over(self, is_told: bool) -> bool:
+        """One optimum will do if the way to it was convex. Once two differ, there may be many."""
+        met = [one for one in self.found if not one.miss]
+        setbacks = len(self.found) + len(self.failures) - len(met)
+        if not met or is_told:
+            return bool(met) or setbacks >= _MOST_FAILURES
+        obstacles = sum(row.is_curved and row.kind == "state" for row in self.work.form.rows)
+        is_plain = not (met[0].was_concave or obstacles > 1 or setbacks)
+        is_hard = setbacks > 0 or obstacles > 1 or self.slowest > _PATIENCE / 3
+        differ = max(one.cost for one in met) - min(one.cost for one in met) > met[0].gap
+        wanted = _RIVALS if differ else _WITNESSES + 2 * is_hard
+        return is_plain or len(met) >= wanted or setbacks >= _MOST_FAILURES
+
+    def ranked(self) -> list[Optimum]:
+        return sorted(
+            self.found, key=lambda one: ((one.misses / self.found[0].units.rows).sum(), one.cost)
+        )
+
+    def finished(self) -> Optimum:
+        ranked = self.ranked()
+        if ranked and ranked[0].miss:
+            return ranked[0]
+        for best in (one for one in ranked if not one.miss):
+            try:
+                return self.optimiser.settled(self.work, best)
+            except Unsolved as failure:
+                self.failures.insert(0, failure)
+        raise self.failures[0] if self.failures else Unsolved(_NO_PATH)
 
 
 def why_infeasible(form: Transcription, nearest: Optimum, is_proved: bool) -> str:

@@ -15,6 +15,7 @@ from dslc.solvers.ilqg.constrained.noise import is_additive, with_premium
 from dslc.solvers.ilqg.constrained.optimum import Optimiser, Optimum
 from dslc.solvers.ilqg.constrained.refinement import Level, Refiner, by_refiner, first_place
 from dslc.solvers.ilqg.constrained.search import best_start
+from dslc.solvers.ilqg.constrained.workspace import Workspace
 from dslc.solvers.ilqg.continuous import LOCAL, simulated
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.realtime import solve_discrete
@@ -98,14 +99,20 @@ def _described(refiner: Refiner, optimum: Optimum, value: float, place: Array | 
     if problem.horizon_range is not None:
         details["horizon"] = float(times_of(path, form, refiner.window)[-1])
     states = path.z[:, : problem.x.size]
+
+    def policy() -> Policy:
+        memory = refiner.kernels.borrow(len(states) - 1)
+        work = Workspace(memory, path.shares, refiner.window)
+        built = constrained_policy(problem, work, optimum, value, place)
+        refiner.kernels.give_back(memory)
+        return built
+
     return Result(
         status="local",
         value=value,
         error=None,
         control=control_at(problem, path.z[0, form.x.size :] if place is None else place),
-        policy=lambda: constrained_policy(
-            problem, refiner.workspace(path.shares), optimum, value, place
-        ),
+        policy=policy,
         method=_METHOD,
         details=details,
         region=np.stack([states.min(axis=0), states.max(axis=0)], axis=1),

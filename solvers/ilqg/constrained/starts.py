@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +16,7 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import jacobian
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node
+from dslc.solvers.ilqg.constrained.detours import take_detours
 from dslc.solvers.ilqg.constrained.scales import control_units, measured
 from dslc.solvers.ilqg.constrained.transcription import Window
 from dslc.solvers.ilqg.constrained.workspace import Path, Units, Workspace
@@ -23,6 +25,7 @@ from dslc.solvers.ilqg.starts import following
 from dslc.solvers.policy import Policy
 
 _NUDGE = 0.01  # of each unit: enough to leave a line of symmetry
+_HOP = 0.3  # of each unit
 _INSIDE = 0.1  # of a control's unit
 _WILD = 100.0  # a path that strays this many times further than the ends lie is a poor start
 # For each later start: where a free length lies in its range, on a logarithmic scale.
@@ -45,10 +48,16 @@ class Starts:
         for number, z in enumerate(self._guesses()):
             units = measured(self.work, z, self.control_units)
             z = self._inside(z + _NUDGE * units.z * self._swings(number, z))
+            take_detours(self.work, z, units)
             if np.isfinite(self.work.survey(z).costs).all() and np.isfinite(z).all():
                 nodes, n = len(z), self.work.n
                 zeros = np.zeros((nodes, n)), np.zeros((nodes, self.work.count))
                 yield Path(self.work.shares, z, *zeros), units
+
+    def near(self, path: Path, units: Units, number: int) -> Path:
+        """Pushed off a saddle, each way in turn."""
+        push = (-1) ** number * _HOP * units.z * self._swings(200 + number // 2, path.z)
+        return replace(path, z=self._inside(path.z + push))
 
     def _guesses(self) -> Iterator[Array]:
         problem, window, warm = self.problem, self.work.window, self.warm
