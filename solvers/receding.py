@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Protocol
 
 import numpy as np
 
 from dslc.dsl.arrays import Array
 
-LONGEST_TICK = 0.1  # of the horizon: a longer pause says nothing about the next
+_PAUSE, _REMEMBERED = 0.1, 8  # a share of the horizon, and a number of ticks
 
 
 class NoPlan(Exception):
@@ -27,11 +28,38 @@ def landed(times: Array, marks: Array) -> Array:
     return np.sort(moved)
 
 
-def mean_over(times: Array, controls: Array, tick: float) -> Array:
-    """Of a plan. Its first control alone, held for a whole tick, could overshoot."""
-    ends = np.minimum(times - times[0], tick)
-    mean: Array = (ends[1:] - ends[:-1]) @ controls / ends[-1]
-    return mean
+class Clock:
+    """Foresees from the last few ticks how long the user will hold a control."""
+
+    def __init__(self, horizon: float) -> None:
+        self.horizon, self.last = horizon, 0.0
+        self.ticks: deque[float] = deque(maxlen=_REMEMBERED)
+
+    def note(self, lapse: float) -> None:
+        """The time since the last step. A long one is a pause, unless the one before was too."""
+        longest = min(max(_PAUSE * self.horizon, 4 * self.last), 3 * _PAUSE * self.horizon)
+        if lapse > longest:
+            self.ticks.clear()
+        elif lapse:
+            self.ticks.append(lapse)
+        self.last = lapse or self.last
+
+    def reset(self) -> None:
+        self.last = 0.0
+        self.ticks.clear()
+
+    @property
+    def tick(self) -> float:
+        """Zero if none is known. The long ones count for most, since they do the most harm."""
+        return sum(h**3 for h in self.ticks) / sum(h**2 for h in self.ticks) if self.ticks else 0.0
+
+    def held(self, times: Array, controls: Array) -> Array:
+        """The steady control that is nearest to a plan over a tick. Its first could overshoot."""
+        ticks = np.array(self.ticks)[:, None]
+        ends = np.minimum(times - times[0], ticks)
+        weights = (ends[:, -1] ** 2) @ (ends[:, 1:] - ends[:, :-1])
+        mean: Array = weights @ controls / weights.sum()
+        return mean
 
 
 class Replanner(Protocol):

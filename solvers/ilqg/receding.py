@@ -22,7 +22,7 @@ from dslc.solvers.ilqg.mesh import interpolate
 from dslc.solvers.ilqg.scheme import Scheme
 from dslc.solvers.ilqg.starts import guessed
 from dslc.solvers.ilqg.sweep import Tally
-from dslc.solvers.receding import LONGEST_TICK, NoPlan, landed, mean_over
+from dslc.solvers.receding import Clock, NoPlan, landed
 
 STEPS = 100
 MOST_DOUBLINGS = 5  # of the default steps, while they are too long for the dynamics
@@ -67,6 +67,7 @@ class RecedingPlanner:
         is_fading = bool(float(problem.risk) * float(problem.discount))
         self.may_slide = not (self.may_refine or len(marks) or is_fading)
         self.time, self.end, self.is_warm = 0.0, 0.0, False
+        self.clock = Clock(problem.end)
 
     def _shares(self, steps: int) -> Array:
         """Of the window. Unless the user counts them, steps are short where the control is read."""
@@ -79,12 +80,15 @@ class RecedingPlanner:
         self.is_warm = False  # so that a failure leaves nothing stale behind
         if not (follows and self._follow(time, end, state)):
             self._start(time, end, state)
-        tick, self.time, self.end, self.is_warm = time - self.time, time, end, True
-        is_held = follows and self.may_refine and 0 < tick <= LONGEST_TICK * self.problem.end
+        if follows and self.may_refine:
+            self.clock.note(time - self.time)
+        elif not follows:
+            self.clock.reset()
+        self.time, self.end, self.is_warm = time, end, True
         plant, controls = self.discrete.plant, self.discrete.controls
         place: Array = controls[0].copy()
-        if is_held:
-            place = mean_over(self.discrete.times, controls, tick).clip(plant.lower, plant.upper)
+        if self.clock.ticks:
+            place = self.clock.held(self.discrete.times, controls).clip(plant.lower, plant.upper)
         if plant.has_moving_bounds:
             return start_control(self.problem.starting(time, state), place)
         return place

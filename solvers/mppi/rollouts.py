@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dslc.compiler.native import Kernel, Role
+from dslc.compiler.native import Call, Kernel, Role
 from dslc.compiler.problem import Problem
 from dslc.compiler.program import Program
 from dslc.dsl import nodes
@@ -25,6 +25,7 @@ from dslc.solvers.ilqg.scheme import INTEGRATORS, discount_factors
 from dslc.solvers.simulation.limits import wrapped
 
 LANES = 512
+_WORK_IN_ONE_CALL = 30_000_000  # variables, times steps, times paths
 _INSET = 1e-8  # of a step: data are read on its side of a breakpoint
 
 
@@ -99,24 +100,26 @@ class Rollouts:
         self._clock = np.ones((steps + 1, 3))
         self._first = np.zeros((step.program.inputs[0].size, 1))
         self._paths, self.start = np.zeros((blocks, len(self._first), lanes)), self._first[:n, 0]
-        carried = self._paths.mT[:, None]
-        shared = [
-            self._clock[:-1, None],
-            self.plan[:, None],
-            self.spreads[:, None, None],
-            self.mixing[:, :, None],
-        ]
-        outputs = [carried, self.tried.transpose(2, 0, 3, 1)]
-        self._advance = step.kernel.bind(
-            (blocks, steps, lanes),
-            [carried, *shared, *step.program.extras()],
-            outputs,
-            step.program.table,
-        )
+        # On the cpu, a few blocks at a time, so that Ctrl-C is prompt.
+        most = max(_WORK_IN_ONE_CALL // (steps * lanes * (n + m)), 1) if device == "cpu" else blocks
+        self._advances = {
+            first: self._bound(step, slice(first, first + most)) for first in range(0, blocks, most)
+        }
         inputs = [self._paths.mT, self._clock[-1], *ending.program.extras()]
         self._finish = ending.kernel.bind(
             (blocks, lanes), inputs, [self.costs[..., None]], ending.program.table
         )
+
+    def _bound(self, step: _Compiled, blocks: slice) -> Call:
+        carried, tried = self._paths[blocks].mT[:, None], self.tried.transpose(2, 0, 3, 1)[blocks]
+        shared = [
+            self._clock[:-1, None],
+            self.plan[:, None],
+            self.spreads[blocks, None, None],
+            self.mixing[blocks, :, None],
+        ]
+        inputs = [carried, *shared, *step.program.extras()]
+        return step.kernel.bind(tried.shape[:3], inputs, [carried, tried], step.program.table)
 
     def remember(self, memories: Array) -> None:
         """Sets each block's correlation from one step to the next."""
@@ -135,7 +138,8 @@ class Rollouts:
     def run(self, seed: int, round_number: int) -> Array:
         """The cost of each sequence, flat; NaN where it meets something undefined."""
         self._paths[:] = self._first
-        self._advance.seek(seed, round_number * self.blocks * LANES)
-        self._advance()
+        for first, advance in self._advances.items():
+            advance.seek(seed, (round_number * self.blocks + first) * LANES)
+            advance()
         self._finish()
         return self.costs.ravel()

@@ -183,11 +183,15 @@ class Expressions:
     def direction(self) -> Any:
         """-> the row changes; the merit's slope; how fast the primal and dual variables near zero,
         and the size of the change in units."""
-        (change,) = symbols(2 * self.n + self.m)
+        change, model = symbols(2 * self.n + self.m, 2 * self.n + self.m)
         _, z, slack, excess, dual, excess_dual = self._parts(self.here)
         step, dz = self._step(z), change[self.n :]
-        d_cost, d_margins = _split(self._along(step, dz), 1, self.count)
-        stiffness, shortfall = self._springs(step.margins)
+        d_margins, (stiffness, shortfall) = self._along(step, dz), self._springs(step.margins)
+        # Summed over the path, the Lagrangian's slope gives the cost's.
+        lagrangian, gap = _split(model, self.n + self.m, self.n)
+        forces = stiffness * shortfall - self._multipliers(self.here)
+        d_cost = ca.dot(lagrangian, dz) + ca.dot(self.ahead[: self.n], gap)
+        d_cost -= ca.dot(forces, d_margins)
         dy = -stiffness * (d_margins + shortfall)
         ds = self.held * ((self.weights - slack * dy) / dual - slack)
         dp = self.held * self.elastic * ((self.weights + excess * dy) / excess_dual - excess)
@@ -199,20 +203,20 @@ class Expressions:
             _largest(ca.fabs(dz) / self.units),
         )
         slope /= self.settings[Setting.COST]
-        return self._compiled([self.here, change], ca.vertcat(ds, dp, dy), slope, limits)
+        return self._compiled(
+            [self.here, self.ahead, change, model], ca.vertcat(ds, dp, dy), slope, limits
+        )
 
     def _along(self, step: _Step, dz: Any) -> Any:
-        """The change of the cost and of the margins, by the same slopes as in `model`."""
-        margins, rate, cost = ca.SX(self.count, 1), ca.SX(self.n, 1), 0
-        for i, (offset, weight) in enumerate(self.stages):
+        """The change of the margins, by the same slopes as in `model`."""
+        margins, rate = ca.SX(self.count, 1), ca.SX(self.n, 1)
+        for i, (offset, _) in enumerate(self.stages[: self.middle + 1]):
             staged = dz + ca.vertcat(offset * self.length * rate, ca.SX(self.m, 1))
             found = self._derivatives(*step.points[i], 0, 0, 0, 0, self.settings)
-            rate, running = _split(found[0] @ staged, self.n, 1)
-            cost += weight * self.length * running
-            cost += self.row[Column.LAST] * found[2] @ staged if i == 0 else 0
+            rate = found[0][: self.n, :] @ staged
             for rows, normals, _ in self._rows_at(i, found):
                 margins[rows, 0] = normals @ staged
-        return ca.vertcat(cost, margins)
+        return margins
 
     def trial(self) -> Any:
         """-> the iterate a stride on; its violation, merit and cost, and what violation costs."""

@@ -22,7 +22,7 @@ from dslc.solvers.ilqg.constrained.transcription import Transcription, Window
 from dslc.solvers.ilqg.frame import Pass, aligned, nonzeros_at
 from dslc.solvers.ilqg.matrices import WIDTH, padded
 
-_INPUTS = {"model": 2, "direction": 2, "trial": 5, "survey": 1, "audit": 2}  # that vary by node
+_INPUTS = {"model": 2, "direction": 4, "trial": 5, "survey": 1, "audit": 2}  # that vary by node
 _RESULTS = ("survey", "audit")
 _VARYING: list[Role] = ["varying"]
 _SHARES = {"control": Column.LENGTH, "state": Column.BEFORE, "terminal": Column.LAST}
@@ -104,9 +104,9 @@ class Memory:
 
         here, change = [self.iterate[:-1], self.iterate[1:, : 2 * n]], self.change[:-1]
         model = np.zeros(nodes * kernels.forward.width + WIDTH)  # rows are read in whole registers
-        self.differentiate = bound("model", here, model[:-WIDTH].reshape(nodes, -1))
+        self.differentiate = bound("model", here, rows := model[:-WIDTH].reshape(nodes, -1))
         outputs = self.row_changes.T, self.limits[:1].T, self.limits[1:].T
-        self.direct = bound("direction", [here[0], change], *outputs)
+        self.direct = bound("direction", [*here, change, rows[:, : 2 * n + m]], *outputs)
         inputs = [*here, change, self.change[1:, : 2 * n], self.row_changes.T]
         self.attempt = bound("trial", inputs, self.trial[:-1], self.figures.T)
         self.survey = bound("survey", [self.probe], self.surveyed.T)

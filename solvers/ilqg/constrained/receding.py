@@ -24,7 +24,7 @@ from dslc.solvers.ilqg.constrained.transcription import Window
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.structure import is_convex
 from dslc.solvers.interface import Request
-from dslc.solvers.receding import LONGEST_TICK, NoPlan, landed, mean_over
+from dslc.solvers.receding import Clock, NoPlan, landed
 
 _STEPS, _FEWEST_STEPS = 64, 4
 _TOLERANCE = 1e-2
@@ -41,6 +41,7 @@ class ConstrainedPlanner:
             raise ModelError(message, problem.constraints[0].span, hint)
         self.problem, self.marks, self.steps = problem, marks, options.get("steps")
         self.request = Request(lambda cost: _TOLERANCE * abs(cost) or math.inf, options)
+        self.clock = Clock(problem.end)
         self.plan: Optimum | None = None
         self.times, self.end = np.zeros(1), 0.0  # of the plan, and of its window
 
@@ -49,7 +50,11 @@ class ConstrainedPlanner:
         last, self.plan = self.plan, None  # so that a failure leaves nothing stale behind
         # A clock that goes back starts a new episode, to which the last plan would be a bad guide.
         follows = last is not None and 0 <= tick <= 1.001 * np.ptp(self.times) and end >= self.end
-        tick = tick if follows and tick <= LONGEST_TICK * problem.end else 0.0
+        if follows:
+            self.clock.note(tick)
+        else:
+            self.clock.reset()
+        tick = self.clock.tick
         window, self.end = self._window(time, end, tick), end
         with np.errstate(all="ignore"):
             plan = self._follow(problem, window, tick, last) if follows and last else None
@@ -61,7 +66,7 @@ class ConstrainedPlanner:
         self.times, places = times_of(path, form, window), path.z[:-1, form.x.size :]
         if self.steps:
             return control_at(problem, places[0])
-        place = mean_over(self.times, places, tick) if tick else first_place(path, form)
+        place = self.clock.held(self.times, places) if tick else first_place(path, form)
         return control_at(problem, place)
 
     def _window(self, time: float, end: float, tick: float) -> Window:
@@ -121,7 +126,7 @@ class ConstrainedPlanner:
             return np.linspace(0, 1, self.steps + 1)
         if not tick:
             return _graded(0.2 / self.most_steps, self.most_steps)
-        first = tick / math.ceil(tick / longest_step)
+        first = tick / math.ceil(tick / longest_step - 1e-6)
         if first * self.most_steps >= 1:
             return np.linspace(0, 1, max(round(1 / first), _FEWEST_STEPS) + 1)
         return _graded(first, self.most_steps)
