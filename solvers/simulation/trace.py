@@ -37,15 +37,19 @@ def recorded(course: Course, numbers: range) -> Paths:
     stop_times = np.where(rows["stop"][:, -1].any((1, 2)), rows["ended"][:, -1].sum((1, 2)), np.inf)
     lengths = np.diff(mesh, prepend=mesh[0], append=mesh[-1])
     point = {
-        TIME: np.minimum(mesh[steps], stop_times[:, None])[..., None, None],
+        TIME: mesh[steps][:, None, None],
         WINDOW: windows(mesh, lengths[:-1], lengths[1:], mesh[-1] - mesh[0])[steps, :, None],
         MODE: rows["mode"].sum(-2, keepdims=True),
         system.x: rows["x"],
     }
     path = step.looked_at(step.path)
-    states, controls = evaluate(
-        [step.read(node, path) for node in (system.x, system.applied)], point
-    )
+    roots = [step.read(node, path) for node in (system.x, system.applied)]
+    states, controls = evaluate(roots, point)
+    if np.isfinite(stop_times).any():  # a path's last record is of its own time
+        last = {symbol: values[..., -1, :, :] for symbol, values in point.items()}
+        last[TIME] = np.minimum(mesh[steps[-1]], stop_times)[:, None, None]
+        controls = controls.copy()
+        controls[:, -1] = evaluate(roots[1:], last)[0]
     written = sum(state.symbol.size for state in system.model.states)
     arrays = states[..., :written, 0], controls[..., 0], rows["paid"][..., 0, 0], stop_times
     count = len(numbers)
