@@ -88,7 +88,7 @@ def chart_for(
     if not chart.meets_horizon or (wealth := wealth_in(problem)) is None:
         return chart
     base = wealth.plain_value(problem)
-    if not wealth.power:
+    if not wealth.scales:
         return replace(chart, base=base, extras=())
     size = base / nodes.param("worth", evaluate([base], _start(problem))[0])
     # The multiple is the same at any wealth, so the network is not shown that.

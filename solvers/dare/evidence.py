@@ -57,7 +57,7 @@ def weigh(equations: Equations, cloud: Cloud, visits: int, random: Generator) ->
     signed, size, gap = _by_mode(ordered, points, _gaps, 3)
     (lost,) = _by_mode(ordered, points, lambda e, p: _improvement(e, p, random), 1)
 
-    if wealth := wealth_in(problem):
+    if (wealth := wealth_in(problem)) and wealth.scales:
         # The residual scales with the value, so what a scout has squandered says nothing new.
         growth = (points.x[:, wealth.index] / problem.start[wealth.index]) ** wealth.power
         worth = worth / np.where(points.path < cloud.own, 1, np.maximum(growth, 1))

@@ -258,7 +258,7 @@ class Training:
         if latest.evidence.is_beaten:
             recipe.search_thoroughly()
         wealth = wealth_in(self.problem)
-        unseen = [wealth.index] if wealth and wealth.power else []
+        unseen = [wealth.index] if wealth and wealth.scales else []
         if not self.domain.resembles(recipe.domain, unseen) and self.rescalings < MOST_RESCALINGS:
             self.rescalings, self.merits = self.rescalings + 1, []
             device, guide = self.request.device, latest.policy()

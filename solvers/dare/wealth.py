@@ -29,6 +29,7 @@ class Wealth:
     power: float  # 0 for the logarithm
     amounts: Array  # 1 for each control that scales with wealth, and 0 for a share
     sign: float  # of the payments, as costs
+    scales: bool  # whether the value is a multiple of wealth^power, or only resembles one
 
     def plain_value(self, problem: Problem) -> Node:
         """Merton's, where wealth earns nothing."""
@@ -84,7 +85,9 @@ def _as_wealth(problem: Problem, i: int) -> Wealth | None:
     scaling = [(motion, doubled), (nodes.beside([problem.lower, problem.upper]), 1 + amounts)]
     scaling += [(jump.rate, np.ones(1)) for jump in problem.jumps]
     scaling += [(jump.cost, np.zeros(1)) for jump in problem.jumps]
-    if not all(np.allclose(at(n, *after), k * at(n, *before), atol=0) for n, k in scaling):
+    scales = all(np.allclose(at(n, *after), k * at(n, *before), atol=0) for n, k in scaling)
+    # With an income at zero wealth, the value there is nothing like a power.
+    if not scales and at(motion[i], states * (2 - doubled), 0 * shares).any():
         return None
     payments = nodes.stack([problem.running, problem.terminal])
     paid, more = at(payments, *before), at(payments, *after)
@@ -92,5 +95,5 @@ def _as_wealth(problem: Problem, i: int) -> Wealth | None:
     if not rises.any():
         return None
     if np.allclose(ratios, ratios[0]) and 0 < ratios[0] < 2 and (signs == signs[0]).all():
-        return Wealth(i, round(math.log2(ratios[0]), 9), amounts, float(signs[0]))
-    return Wealth(i, 0.0, amounts, 1.0) if np.allclose(rises, rises[0], atol=0) else None
+        return Wealth(i, round(math.log2(ratios[0]), 9), amounts, float(signs[0]), scales)
+    return Wealth(i, 0.0, amounts, 1.0, False) if np.allclose(rises, rises[0], atol=0) else None

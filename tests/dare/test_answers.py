@@ -138,9 +138,13 @@ def test_a_stock_that_is_used_up(floor, status):
     assert solution.start_value == pytest.approx(math.sqrt((1 - math.exp(-1.2)) / 0.6), rel=5e-3)
 
 
-@pytest.mark.parametrize("seed", [15036, 15052], ids=["amounts", "endless"])
-def test_merton_with_steep_utility(seed):
-    case = known_answers.generate(seed, "classic")
-    solution = dslc.solve(dslc.parse(case.text), "dare", check=False)
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [("classic", 15036), ("classic", 15052), ("operations", 900008)],
+    ids=["Merton in amounts", "endless Merton", "Ramsey"],
+)
+def test_power_utility(family, seed):
+    case = known_answers.generate(seed, family)
+    solution = dslc.solve(dslc.parse(case.text), "dare", tol=1e-2, check=False)
     assert solution.status == "converged"
     assert abs(solution.value() - case.value) <= solution.error
