@@ -45,3 +45,10 @@ def test_no_minimum_gives_the_far_bound():
     best = minimise(problem.running, control_set(problem))
     (found,) = evaluate([best], {problem.x: np.array([-1.0, 0.0])[:, None, None]})
     assert (np.abs(found) == FAR).all()
+
+
+def test_fifty_controls_that_do_not_interact_are_found_at_once():
+    problem = problem_with("u[50]", "sum(abs(u[i])^3/3 - i*u[i] for i in 1..50)")
+    control = minimise(problem.running, control_set(problem))
+    (found,) = evaluate([control], {problem.x: np.zeros((1, 1))})
+    assert found.ravel() == pytest.approx(np.sqrt(np.arange(1, 51)), rel=1e-6)
