@@ -72,6 +72,7 @@ class Discrete:
         self.states, self.controls = self._path[:, :n], self._points[:, 0, 1 + n :]
         self._values = aligned(steps + 1, 1 + n, padded(n))
         self._gains = aligned(steps, 1 + m, padded(max(n, m)))
+        self.first_change = self._gains[0, 0, :m]  # of the control, by the last sweep
         self.slopes, self.curvatures = self._values[:, 0, :n], self._values[:, 1:, :n]
         self._schedule, self._ending = np.zeros((steps, len(Step))), np.zeros(2)
         self._limits = np.array([plant.lower, plant.upper, np.ones(m), np.ones(m)])

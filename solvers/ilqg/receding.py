@@ -30,6 +30,7 @@ _FIRST_STEP = 0.1  # of the mean step
 _ABRUPT = 0.04  # of a control's size: its change over the first step
 _KINK_BIAS, _NARROW = 1e-4, 0.02
 _GOAL = Goal(1e-6, hasty=True)
+_SLIGHT_CHANGE = 1e-3
 _SMALL_CHANGE = 1e-2  # of the cost: one iteration then leaves a gap of about its square
 
 
@@ -67,7 +68,7 @@ class RecedingPlanner:
         is_fading = bool(float(problem.risk) * float(problem.discount))
         self.may_slide = not (self.may_refine or len(marks) or is_fading)
         self.time, self.end, self.is_warm = 0.0, 0.0, False
-        self.clock = Clock(problem.end)
+        self.clock, self.stride = Clock(problem.end), 0.0
 
     def _shares(self, steps: int) -> Array:
         """Of the window. Unless the user counts them, steps are short where the control is read."""
@@ -78,7 +79,8 @@ class RecedingPlanner:
         # A clock that goes back starts a new episode, to which the last plan would be a bad guide.
         follows = self.is_warm and self.time <= time < self.end
         self.is_warm = False  # so that a failure leaves nothing stale behind
-        if not (follows and self._follow(time, end, state)):
+        stride, self.stride = self.stride, 0.0
+        if not (follows and self._follow(time, end, state, stride)):
             self._start(time, end, state)
         if follows and self.may_refine:
             self.clock.note(time - self.time)
@@ -86,9 +88,13 @@ class RecedingPlanner:
             self.clock.reset()
         self.time, self.end, self.is_warm = time, end, True
         plant, controls = self.discrete.plant, self.discrete.controls
-        place: Array = controls[0].copy()
+        place: Array = (
+            controls[0] + self.discrete.first_change if self.stride else controls[0].copy()
+        )
         if self.clock.ticks:
-            place = self.clock.held(self.discrete.times, controls).clip(plant.lower, plant.upper)
+            place = self.clock.held(self.discrete.times, controls)
+        if plant.is_bounded:
+            place = np.minimum(np.maximum(place, plant.lower), plant.upper)
         if plant.has_moving_bounds:
             return start_control(self.problem.starting(time, state), place)
         return place
@@ -108,11 +114,11 @@ class RecedingPlanner:
         discrete.take_over(holding, interpolate(old, discrete.states, new[:-1]))
         discrete.retime(self.problem, new)
 
-    def _follow(self, time: float, end: float, state: Array) -> bool:
+    def _follow(self, time: float, end: float, state: Array, stride: float) -> bool:
         discrete = self.discrete
         self._move(time, end)
         discrete.restart(state)
-        cost = discrete.roll(0.0)
+        cost = discrete.roll(stride)
         if not math.isfinite(cost):
             return False
         if self.is_plain:
@@ -131,6 +137,11 @@ class RecedingPlanner:
         gap = -(discrete.tally[Tally.SLOPE] + discrete.tally[Tally.CURVATURE] / 2)
         if gap > _SMALL_CHANGE * size and not discrete.plant.is_quadratic:
             return False
+        if gap <= _SLIGHT_CHANGE * size and not self.may_refine:
+            self.stride = (
+                1.0  # the next tick's first roll takes the step, which is too short to try
+            )
+            return True
         if discrete.roll(1.0) <= cost - gap / 4:
             discrete.accept()
             return True

@@ -128,3 +128,34 @@ def test_it_wakes_from_rest_when_the_reference_leaps(solver, rest):
     )
     path = closed_loop(dslc.Agent(model(text), solver), lambda x, u: u, [rest], 150, 0.02)
     assert path[-1, 1] == pytest.approx(100, rel=0.05)
+
+
+def test_coarse_and_uneven_ticks_do_little_harm_near_a_switch():
+    loaded = model(
+        "horizon 4; state x = 1, v = 0; control u in [-1, 1]; dx/dt = v; dv/dt = u;"
+        "running cost x^2 + 1e-4*u^2; terminal cost 10*(x^2 + v^2)"
+    )
+    agent, costs = dslc.Agent(loaded), []
+    for seed in range(8):
+        ticks = np.random.default_rng(seed).uniform(0.2, 1.8, 30)
+        t, x, v, cost = 0.0, 1.0, 0.0, 0.0
+        for h in 4 * ticks / ticks.sum():
+            (u,) = agent.step(t, [x, v])
+            cost += h * (x + v * h / 2 + u * h * h / 8) ** 2
+            t, x, v = t + h, x + v * h + u * h * h / 2, v + u * h
+        costs.append(cost + 10 * (x * x + v * v))
+    assert np.mean(costs) < 1.04 * 0.764  # Fuller's cost
+    path = closed_loop(agent, lambda x, u: np.array([x[1], u[0]]), [1, 0], 8, 0.5)
+    assert np.abs(path[-1, 1:3]).max() < 0.05
+
+
+def test_a_step_that_is_left_for_the_next_tick_is_still_the_optimal_control():
+    loaded, options = example("unicycle"), {"steps": 100, "integrator": "euler"}
+    agent, random = dslc.Agent(loaded, lookahead=10, **options), np.random.default_rng(0)
+    state = np.array([-1.0, -1.0, 1.0])
+    for tick in range(12):
+        u = agent.step(0.1 * tick, state)
+        best = dslc.solve(loaded, "ilqg", check=False, start=(0, state), **options).result.control
+        assert u == pytest.approx(best, abs=3e-3)
+        state += 0.1 * np.array([u[0] * np.cos(state[2]), u[0] * np.sin(state[2]), u[1]])
+        state += random.normal(0, 0.002, 3)

@@ -58,3 +58,24 @@ def test_the_update_is_the_weighted_mean_of_the_samples():
     planner.begin(0, 1, np.ones(1))
     # A standard normal, tilted by exp(-(u^2 + (1 + u)^2)/2), has the mean -1/3.
     assert planner.plan.item() == pytest.approx(-1 / 3, abs=0.01)
+
+
+def test_cutting_a_round_into_short_calls_changes_nothing(monkeypatch):
+    def first_control():
+        return dslc.Agent(example("cartpole"), "mppi", paths=2048).step(0, [0, 0, 0, 0])
+
+    whole = first_control()
+    monkeypatch.setattr("dslc.solvers.mppi.rollouts._WORK_IN_ONE_CALL", 1)
+    assert first_control() == whole
+
+
+@pytest.mark.parametrize(
+    ("lines", "best"),
+    [
+        ("dx/dt = u^3; running cost u^4; terminal cost -2*x", -27 / 16),
+        ("dx/dt = u; running cost norm([u, 0]); terminal cost 2*(x - 1)^2", 7 / 8),
+    ],
+)
+def test_a_zero_guess_with_no_slope_or_on_a_kink_is_left(lines, best):
+    solution = dslc.solve(model(f"horizon 1; state x = 0; control u; {lines}"), "mppi", paths=512)
+    assert solution.start_value == pytest.approx(best, abs=solution.error + 1e-6)
