@@ -42,6 +42,23 @@ for name in COMMANDS:
     app.command(name=name)(importlib.import_module(f"dslc.commands.{name}").command)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print("dslc", metadata.version("dslc"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", help="Show the version.", callback=_show_version
+    ),
+) -> None:
+    pass
+
+
 @ending_promptly()
 def main() -> None:
     # The matrices here are small, and waking BLAS's threads costs more than they save.

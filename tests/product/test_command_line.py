@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,19 @@ def test_a_wrong_call_exits_2_and_says_why(dslc, args, words):
     assert words in ran.err
 
 
+def test_the_version(dslc):
+    assert dslc("--version").out == f"dslc {metadata.version('dslc')}\n"
+
+
+def test_a_closed_pipe_does_not_lose_the_saved_solution(dslc, monkeypatch):
+    def closed(_):
+        raise SystemExit(1)
+
+    monkeypatch.setattr("dslc.terminal.show_solution", closed)
+    dslc("solve", "lqg", "--no-check", "--out", "lqg.npz")
+    assert dslc("eval", "lqg.npz", "--json").json["rows"][0]["x"] == 10
+
+
 def test_an_output_never_overwrites_the_model(dslc):
     dslc("examples", "lqg", "--out", "m.oc")
     assert dslc("solve", "m.oc", "--out", "m.oc").status == 2
@@ -179,9 +193,9 @@ def test_derive_names_the_solvers_and_their_reasons(dslc):
 @pytest.mark.parametrize(
     ("args", "titles"),
     [
-        (("solve", "american_put"), ["value", "stop region", "states"]),
-        (("solve", "reaching"), ["policy: u", "controls"]),
-        (("simulate", "actuator_hazard", "--fail", "u@0.5"), ["distribution", "controls"]),
+        (("solve", "american_put"), ["value", "stop region", "state S"]),
+        (("solve", "reaching"), ["policy u", "control u"]),
+        (("simulate", "actuator_hazard", "--fail", "u@0.5"), ["distribution", "control u"]),
     ],
 )
 def test_plots_hold_their_panels(dslc, args, titles):
