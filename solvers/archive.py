@@ -69,7 +69,8 @@ def unpacked(
     """`version` is the header's key for the format, and the latest that `read` knows."""
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(content)) as file:
-            size = sum(entry.file_size for entry in file.zip.infolist())  # type: ignore[union-attr]
+            assert file.zip
+            size = sum(entry.file_size for entry in file.zip.infolist())
             require(size <= MOST_INFLATION * len(content))
             header = json.loads(file["header"].tobytes())
             if header[version[0]] <= version[1]:

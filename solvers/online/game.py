@@ -89,7 +89,7 @@ class Game:
             columns.append(self.estimator.means(episode.known))
         if self.written.failures:
             columns.append(episode.runs.failed_controls * 1.0)
-        return np.clip(np.nan_to_num(np.hstack(columns)), -LARGEST, LARGEST)
+        return np.asarray(np.clip(np.nan_to_num(np.hstack(columns)), -LARGEST, LARGEST))
 
     def controls(self, episode: Episode, actions: Array) -> Array:
         own = np.clip(actions[:, : self.written.u.size], -1, 1)
@@ -97,7 +97,7 @@ class Game:
 
     def turn(self, episode: Episode, actions: Array) -> Turn:
         runs, size = episode.runs, self.written.u.size
-        control, flags = self.controls(episode, actions), (actions[:, size:] > 0) * 1.0
+        control, flags = self.controls(episode, actions), (actions[:, size:] > 0).astype(float)
         began, paid, was_running = runs.time, runs.paid, runs.running
         violations = np.zeros(episode.count)
         for _ in range(self.rules.hold):

@@ -12,8 +12,6 @@ that each moving average has had lately, and the total weight that it has given 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -22,7 +20,7 @@ from dslc.compiler.laws import expectation
 from dslc.compiler.native_function import NativeFunction
 from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
-from dslc.dsl.arrays import Array
+from dslc.dsl.arrays import Array, Indices
 from dslc.dsl.calculus import jacobian
 from dslc.dsl.degree import ZERO, degree, degrees
 from dslc.dsl.evaluate import substitute
@@ -74,7 +72,11 @@ class ParameterFilter:
 
         No time between them means no increment. A run whose update is undefined stays as it is.
         """
-        shared = times[0], times[1] - times[0], *(functions[s] for s in self.shared)
+        shared: list[ArrayLike] = [
+            times[0],
+            times[1] - times[0],
+            *(functions[s] for s in self.shared),
+        ]
         new = self._function(len(state), state, *move, samples, *shared)[0][..., 0]
         return (
             new
@@ -119,7 +121,7 @@ class ParameterFilter:
             nodes.reshape(n, n.size) for n in (means, covariance, information, weight)
         )
 
-    def _linearised(self, own: Array, at: Node) -> tuple[Node, Node]:
+    def _linearised(self, own: Indices, at: Node) -> tuple[Node, Node]:
         """The slopes and the misses of the increment, with these parameters moved to `at`.
 
         A direct sample may have been made from the increment, so it takes the increment's place.
@@ -138,13 +140,13 @@ class ParameterFilter:
         is_linear = degree(self.predicted, self.means) <= 1 or not self.predicted.size
         for _ in range(1 if is_linear else RELINEARISATIONS):
             slopes, misses = self._linearised(own, mean)
-            misses = [
+            gaps = [
                 misses + slopes @ (mean - prior),
                 where(sampled, self.samples[own] - prior, 0),
             ]
             slopes = nodes.stack([slopes, apply("diag", sampled)], size)
             cross = covariance @ slopes.T
-            given = nodes.beside([nodes.stack(misses), cross.T], slopes.shape[0])
+            given = nodes.beside([nodes.stack(gaps), cross.T], slopes.shape[0])
             gained = cross @ _solved(slopes @ cross + noise, given)
             mean = prior + gained.T[0].T
         left = covariance - gained.T[1:].T
@@ -188,13 +190,13 @@ def mean_motion(problem: Problem) -> tuple[Node, Node]:
     return drift, spread
 
 
-def informative_rows(drift: Node, spread: Node, parameters: Node) -> Array:
+def informative_rows(drift: Node, spread: Node, parameters: Node) -> Indices:
     """The states that the parameters move, and those whose noise tells of theirs."""
     chosen = degrees([drift], {parameters: 1.0})[0][:, 0] > 0
     shares_noise = degrees([spread], {})[0] > ZERO
     for _ in range(len(chosen)):
         chosen |= shares_noise[chosen].any(0)
-    return np.flatnonzero(chosen)  # type: ignore[return-value]
+    return np.flatnonzero(chosen)
 
 
 def _solved(matrix: Node, right: Node) -> Node:
@@ -212,7 +214,7 @@ def _solved(matrix: Node, right: Node) -> Node:
     return table.T[size:].T
 
 
-def _block(matrix: Node, rows: Sequence[int] | Array, columns: Sequence[int] | Array) -> Node:
+def _block(matrix: Node, rows: Indices, columns: Indices) -> Node:
     return nodes.gather(matrix, np.add.outer(np.multiply(rows, matrix.shape[1]), columns))
 
 
@@ -227,7 +229,7 @@ def _diagonal_blocks(first: Node, second: Node) -> Node:
 
 
 def _placed(
-    means: Node, covariance: Node, own: Array, mean: Node, spread: Node
+    means: Node, covariance: Node, own: Indices, mean: Node, spread: Node
 ) -> tuple[Node, Node]:
     """With new values for some of the parameters."""
     place = nodes.number(np.eye(means.size)[:, own])

@@ -97,7 +97,8 @@ class Tracker:
 
     def reset(self, seed: int | list[int]) -> None:
         """Back to the offline policy."""
-        self.acting, self.territory = self._first, None
+        self.acting = self._first
+        self.territory: Territory | None = None
         self.random = self.acting.network.recipe.random = np.random.default_rng(seed)
         self.steps, self.refusals, self._patience, self._waited = 0, 0, PATIENCE, 0
         self._time, self._tried = 0.0, deque[Array](maxlen=self._recalled)
@@ -108,7 +109,7 @@ class Tracker:
         self._time = time
         with np.errstate(all="ignore"), one_thread():
             self._update(time, state, estimates)
-            control = self.controls(np.array([time]), state[None])[0]
+            control: Array = self.controls(np.array([time]), state[None])[0]
         if not _is_sane(control):
             raise NoPlan("the policy has no finite control there")
         self._tried.append(control)

@@ -106,8 +106,9 @@ class Runs:
         self.world, self.count, self.step, self._batch = world, batch.width, 0, batch
         self._walk, self._done = batch.walk(first), 0
         next(self._walk)
-        self._whole, self._paid = batch.field("x")[0].T, batch.field("paid")[0, 0]
-        self._stop = batch.field("stop")[0]
+        self._whole: Array = batch.field("x")[0].T
+        self._paid: Array = batch.field("paid")[0, 0]
+        self._stop: Array = batch.field("stop")[0]
 
     @property
     def time(self) -> float:

@@ -17,7 +17,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dslc.compiler.beliefs import Beliefs, as_params
+from dslc.compiler.features import is_random
 from dslc.compiler.native_function import NativeFunction
+from dslc.compiler.problem import Problem
 from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
@@ -27,9 +29,11 @@ from dslc.dsl.nodes import TIME
 from dslc.solvers import choice, driver
 from dslc.solvers.online import families
 from dslc.solvers.online.estimator import Estimator
+from dslc.solvers.online.planning import Planning
 from dslc.solvers.online.trial import Arena, Controller, Episode
 from dslc.solvers.online.truth import Truth
 from dslc.solvers.prepared import prepare
+from dslc.solvers.receding import NoPlan
 from dslc.solvers.solution import Solution
 
 SIDE_BY_SIDE = 2048
@@ -45,6 +49,8 @@ Reading = Callable[[Episode], Array]  # the further states, a row for each run
 def misspecified(arena: Arena) -> Controller:
     found = _piloted(arena, families.plain_model(arena.beliefs.written), _nothing, None, True)
     assert found
+    if found.solution.solver == "ilqg":  # its feedback holds only near a path that runs will leave
+        return _Replanned(arena.beliefs)
     return found.named("the offline policy")
 
 
@@ -99,7 +105,9 @@ def goes_side_by_side(agent: str, beliefs: Beliefs) -> bool:
         truth = Truth(beliefs)
         return not truth.sources or bool(_exact_solvers(families.over_truths(truth)))
     model = families.over_estimates(beliefs)
-    return agent == "misspecified" or (agent != "dare" and bool(model and _exact_solvers(model)))
+    if agent == "misspecified":
+        return is_random(beliefs.written) or bool(_exact_solvers(beliefs.written.model))
+    return agent != "dare" and bool(model and _exact_solvers(model))
 
 
 def _all_by_kalman(beliefs: Beliefs) -> Beliefs:
@@ -123,8 +131,13 @@ def _exact_solvers(model: Model) -> list[str]:
         return []
     problem = prepare(model).problem
     is_small = problem.x.size - problem.state_kinds.count("integer") <= GRID_STATES
-    names = ["oracle", *["grid"] * is_small]
-    return [name for name in names if not choice.refusal(choice.solver_named(name), problem)]
+    is_trajectory = problem.x.size > 1 and not is_random(problem) and _applies("ilqg", problem)
+    names = ["oracle", *["grid"] * (is_small and not is_trajectory)]
+    return [name for name in names if _applies(name, problem)]
+
+
+def _applies(solver: str, problem: Problem) -> bool:
+    return choice.refusal(choice.solver_named(solver), problem) is None
 
 
 def _solved(
@@ -240,3 +253,21 @@ class _Resolved:
                     raise
         assert self.latest
         return self.latest.act(episode)
+
+
+class _Replanned:
+    """Model predictive control, for the priors' means."""
+
+    most_runs, estimator, method = 1, None, "the offline problem, planned again by iLQG"
+
+    def __init__(self, beliefs: Beliefs) -> None:
+        estimator, self.problem = Estimator(beliefs), beliefs.written
+        self.estimates = estimator.estimates(estimator.prior())
+        self.planning = Planning(beliefs, self.estimates, self.problem.end, "ilqg", {}, 0, "cpu")
+
+    def act(self, episode: Episode) -> Array:
+        now, state = episode.runs.time, episode.state[0]
+        try:
+            return self.planning.control(now, self.problem.end, state, self.estimates)[None]
+        except NoPlan:
+            return np.full((1, self.problem.u.size), np.nan)

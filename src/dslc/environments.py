@@ -33,7 +33,6 @@ def environment(model: Model | FilePath, *, truth: str = "model", **options: flo
         choice.checked_options("environment", GAME_OPTIONS, options),
     )
     env = ModelEnv(Game(written_problem(model), Rules(**options, from_prior=truth == "prior")))  # type: ignore[arg-type]
-    env.spec = EnvSpec(
-        "dslc/Model-v0", environment, kwargs={"model": model, "truth": truth, **options}
-    )
+    arguments = {"model": model, "truth": truth, **options}
+    env.spec = EnvSpec("dslc/Model-v0", "dslc.environments:environment", kwargs=arguments)
     return env

@@ -19,7 +19,8 @@ class ModelEnv(gymnasium.Env[Array, Any]):
     """The rewards, discounted by `gamma` a step, add up to the model's rewards less its costs."""
 
     def __init__(self, game: Game) -> None:
-        self._game, self._arena, self._episode = game, game.arena(0), None
+        self._game, self._arena = game, game.arena(0)
+        self._episode: Episode | None = None
         self.observation_names = game.observation_names
         self.observation_space = Box(-LARGEST, LARGEST, (len(self.observation_names),), np.float64)
         self._counts = np.array(game.counts or [1])
@@ -34,7 +35,7 @@ class ModelEnv(gymnasium.Env[Array, Any]):
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         episode = self._game.episode(self._arena, int(self.np_random.integers(2**60)), 1)
-        self._episode: Episode | None = episode
+        self._episode = episode
         return self._game.observe(episode)[0], {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:

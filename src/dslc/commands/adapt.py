@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -53,7 +53,13 @@ def command(
 
     check_outputs(out, plot, model)
     chosen = checked_options(pairs(options, "--option"))
-    given = {"runs": runs, "seed": seed, "jobs": jobs, "cluster": cluster, "device": device}
+    given: dict[str, Any] = {
+        "runs": runs,
+        "seed": seed,
+        "jobs": jobs,
+        "cluster": cluster,
+        "device": device,
+    }
     with terminal.progress_bar() as progress:
         found = dslc.adapt(load(model, sets), agents, progress=progress, **given, **chosen)
     deliver(found, _show, as_json, out)
