@@ -47,7 +47,8 @@ class Reader:
             jump.size.symbol.data: jump.size.symbol for jump in problem.jumps if jump.size
         }
         self.names |= dict(names)
-        entries = [entry for section in derived.sections for entry in section.entries]
+        sections = [section for section in derived.sections if section.key != "principle"]
+        entries = [entry for section in sections for entry in section.entries]
         self.definitions = {e.left: e.right for e in entries if isinstance(e, Equation)}
 
     def with_value(self, letter, value):

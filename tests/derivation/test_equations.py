@@ -109,6 +109,10 @@ def test_the_hamiltonian_and_its_slope_are_the_compilers(name):
     assert_same(reader(found.equations("hamiltonian")[0].right), truth, at)
     if name in ("barriers", "scaled_size"):  # a multiplier, and a derivative left as such
         return
+    for limit in problem.constraints:
+        if limit.margin.symbols & problem.u.symbols:
+            reader.names["μ"] = nodes.number(0.7)
+            truth -= problem.sign * 0.7 * limit.margin
     conditions = [e for e in found.equations("first_order_conditions") if "∂" in text(e.left)]
     smooth = [control for control in problem.controls if control.choices is None]
     for control, equation in zip(smooth, conditions, strict=True):
