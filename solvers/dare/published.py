@@ -134,10 +134,18 @@ class Published:
         self._compile(exchanged(equation.value, thawed), equation.choice.control)
 
     def restart(self, time: float, state: Array) -> None:
-        """Later steps train on what is left of the horizon, in a box that holds this state."""
-        low, high = self.box[1:].T
-        self.box = np.transpose(
-            [[time, *np.fmin(low, state)], [self.problem.end, *np.fmax(high, state)]]
+        """Later steps train on what is left of the horizon."""
+        self.problem = self.equations[self.problem.mode].problem = self.problem.starting(
+            time, state
+        )
+        self.box = np.vstack([[time, self.problem.end], self.box[1:]])
+
+    def cover(self, states: Array) -> None:
+        """Widens the box to hold these, in each state that the model gives no region for."""
+        held = np.vstack([self.box[1:].T, states])
+        wider = np.transpose([held.min(0), held.max(0)])
+        self.box = np.vstack(
+            [self.box[:1], np.where(np.isnan(self.problem.region), wider, self.box[1:])]
         )
 
     def checkpoint(self) -> Callable[[], None]:

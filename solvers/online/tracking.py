@@ -27,6 +27,7 @@ from dslc.solvers.dare.controls import Hint
 from dslc.solvers.dare.domain import Domain
 from dslc.solvers.dare.equation import Equation, Function
 from dslc.solvers.dare.fast import Fast
+from dslc.solvers.dare.paths import Cloud
 from dslc.solvers.dare.published import Published
 from dslc.solvers.dare.throttle import throttled
 from dslc.solvers.dare.training import Training, one_thread
@@ -39,8 +40,8 @@ from dslc.solvers.receding import NoPlan
 PROBES = 63  # and the present state
 # Misfits: the residual over the size of the equation's terms.
 SETTLED, GOAL, ROUGH, TRUSTED = 1e-6, 3e-3, 3e-2, 0.3
-MOST_STEPS, PAPER_STEPS = 8, 10
-SLOW = 0.7  # a step that leaves more of the misfit than this is the last
+MOST_STEPS, PAPER_STEPS = 12, 10
+SLOW = 0.9  # a step that leaves more of the misfit than this has stalled
 PATIENCE = 8  # ticks without a sound fit, after which training starts afresh
 RETRAINING_SECONDS = 2.0
 
@@ -100,7 +101,7 @@ class Tracker:
         self.acting = self._first
         self.territory: Territory | None = None
         self.random = self.acting.network.recipe.random = np.random.default_rng(seed)
-        self.steps, self.refusals, self._patience, self._waited = 0, 0, PATIENCE, 0
+        self.refusals, self._patience, self._waited = 0, PATIENCE, 0
         self._time, self._tried = 0.0, deque[Array](maxlen=self._recalled)
 
     def control(self, time: float, state: Array, estimates: Estimates) -> Array:
@@ -188,7 +189,6 @@ class Tracker:
     def _improved(
         self, network: _Network, time: float, state: Array, estimates: Estimates
     ) -> _Acting:
-        """The best of the weights that the steps pass through, and of those before them."""
         recipe = network.recipe
         network.believe(estimates)
         if self._recalled:
@@ -197,31 +197,48 @@ class Tracker:
         recipe.restart(time, state)
         if self.territory is None or not self.territory.serves(network.equation):
             self.territory = Territory.surveyed(network.equation, network.domain, self.random)
-        cloud = self.territory.cloud
-        probes = cloud.sample(network.equation.problem, PROBES, self.random)
-        times, states = np.append(time, probes.t), np.vstack([state, probes.x])
+        before, found = self._stepped(network, self.territory.cloud, estimates)
+        if self.updates is None and isinstance(recipe, Fast) and before > ROUGH:
+            found.restore()  # the policy has changed much, and so may its paths have
+            if math.isfinite(found.misfit) and not self.territory.serves(network.equation):
+                self.territory = Territory.surveyed(network.equation, network.domain, self.random)
+                _, found = self._stepped(network, self.territory.cloud, estimates)
+        return found
+
+    def _stepped(
+        self, network: _Network, cloud: Cloud, estimates: Estimates
+    ) -> tuple[float, _Acting]:
+        """The misfit at first, and the best of the weights that the steps pass through."""
+        recipe, problem = network.recipe, network.recipe.problem
+        probes = cloud.sample(problem, PROBES, self.random)
+        times, states = (
+            np.append(problem.start_time, probes.t),
+            np.vstack([problem.start, probes.x]),
+        )
 
         def weighed() -> _Acting:
             misfit = _misfit(*network.terms.at(times, states))
             return _Acting(network, recipe.checkpoint(), estimates, misfit)
 
         if isinstance(recipe, Published):
+            recipe.cover(cloud.visited(slice(cloud.own)))
             for _ in range(self.updates or PAPER_STEPS):
                 recipe.step(cloud)
-            self.steps += self.updates or PAPER_STEPS
-            return weighed()
-        best = last = weighed()
+            return math.inf, weighed()
+        first = best = weighed()
         if not len(probes.t) or (self.updates is None and best.misfit < SETTLED):
-            return best
+            return first.misfit, best
+        stalls = 0
         for _ in range(self.updates or MOST_STEPS):
             recipe.step(cloud)
-            self.steps, before, last = self.steps + 1, last.misfit, weighed()
+            last = weighed()
+            stalls = 0 if last.misfit < SLOW * best.misfit else stalls + 1
             best = min(best, last, key=lambda acting: acting.misfit)
-            # Far from the answer, a step of policy iteration may make matters worse on its way.
-            has_stalled = SLOW * before < last.misfit and (last is best or best.misfit < ROUGH)
-            if self.updates is None and (best.misfit < GOAL or has_stalled):
+            # Far from the answer, policy iteration may make matters worse on its way.
+            most_stalls = 4 if best.misfit > ROUGH else 2
+            if self.updates is None and (best.misfit < GOAL or stalls >= most_stalls):
                 break
-        return best
+        return first.misfit, best
 
     def _best_tried(self, network: _Network, time: float, state: Array) -> Array:
         tried = np.array(self._tried or [np.zeros(self.problem.u.size)])
