@@ -25,7 +25,9 @@ from dslc.dsl.suggestions import hint_for_undeclared, not_a_function
 Locals = Mapping[str, Node]
 
 _BRACKETED = ("brackets", "comprehension", "numbers")
-CALL_COST = 8  # operations that one call of a function counts as
+# The operations that a call of a function counts as. One deep among others counts for more, so that
+# functions that double at each level are refused early.
+CALL_COST = 8
 
 
 class AlreadyReported(Exception):
@@ -80,6 +82,7 @@ class Scope:
     _calls: dict[tuple[str | Node, ...], Node] = field(default_factory=dict)
     _budget: budget.Budget = field(default_factory=budget.Budget)
     _branches: int = 0
+    _depth: int = 0  # of the calls that are open
     _rounds: int = 1  # of all the loops that are open
 
     def fresh(self) -> Scope:
@@ -353,8 +356,12 @@ class Scope:
             raise ModelError(message, hint=f"write `{name}({', '.join(names)})`")
         key: tuple[str | Node, ...] = (name, *args)
         if key not in self._calls:
-            self._budget.spend(CALL_COST)
-            self._calls[key] = self.build(body, dict(zip(names, args, strict=True)))
+            self._budget.spend(max(CALL_COST, 2 * self._depth))
+            self._depth += 1
+            try:
+                self._calls[key] = self.build(body, dict(zip(names, args, strict=True)))
+            finally:
+                self._depth -= 1
         return self._calls[key]
 
     def _if(self, written: list[Syntax], local: Locals) -> Node:

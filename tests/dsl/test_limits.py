@@ -23,6 +23,9 @@ def chain(first, rule, count=100):
     )
 
 
+DOUBLING_FUNCTIONS = "let f0(z) = z;" + "".join(
+    f"let f{i + 1}(z) = f{i}(z + 1) + f{i}(2*z);" for i in range(100)
+)
 EXPRESSIONS = {
     "9^9^9": "overflows",
     "(" * 5000 + "1" + ")" * 5000: "nested.* past the limit",
@@ -58,6 +61,7 @@ def test_an_expression_past_a_limit_is_refused_wherever_it_is_given(text):
         ("state y[2000] = 0; dy = 0", "2,001 states"),
         ("state k = 0 in 0..10^9; dk = 0", "100,000 values"),
         (chain("x", "[@, @]"), "4,000,000 entries"),
+        (DOUBLING_FUNCTIONS + "running cost f100(x)", "400,000 operations"),
         (chain("x > 3", "@ and @") + "stop when a100 cost 0", "250 comparisons"),
         ("let A = x*ones(2000, 2000); let B = A" + " + A" * 30, "computed entries"),
         ("stop optimally at linspace(0, 1, 10^6) cost x", "dates are past"),
