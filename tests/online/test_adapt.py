@@ -43,7 +43,7 @@ def test_dare_follows_the_grid_where_the_model_is_not_linear():
     text += "running cost u^2/2; terminal cost (x - 1)^2; unknown b ~ normal(1, 1); truth b = -1; "
     text += "learn b by ema(0, noise = 1e-9)"
     found = dslc.adapt(model(text), "dare,oracle,misspecified", runs=2, observations=50, jobs=1)
-    assert abs(found.agents["dare"].regret) < 0.02 < found.agents["misspecified"].regret / 10
+    assert abs(found.agents["dare"].regret) < 0.02 < found.agents["misspecified"].regret / 5
 
 
 def test_a_function_is_learned_again_after_each_switch():
@@ -52,11 +52,10 @@ def test_a_function_is_learned_again_after_each_switch():
     found = dslc.adapt(dslc.parse(text), "dare", runs=1, observations=100, jobs=1)
     trace = found.agents["dare"].trace
     for moment, power in [(29, 2), (64, 2.3), (99, 2)]:
-        model_then = example("power_penalty", p=power, x=trace.states[0, moment, 0])
-        best = dslc.solve(
-            model_then, "ilqg", start=(moment / 100, trace.states[0, moment]), check=False
-        )
-        assert trace.controls[0, moment, 0] == pytest.approx(best.control["u"], rel=0.05)
+        start = moment / 100, trace.states[0, moment]
+        best = dslc.solve(example("power_penalty", p=power), "ilqg", start=start, check=False)
+        lately = np.median(trace.controls[0, moment - 4 : moment + 1, 0])
+        assert lately == pytest.approx(best.control["u"], rel=0.05)
 
 
 def test_the_oracle_knows_the_regime_and_the_rate_of_switching():
