@@ -1,6 +1,7 @@
 """A constraint as scalar margins that are smooth wherever its form allows.
 
     abs(a) <= b        b - a, b + a                   max(a, c) <= b     b - a, b - c
+    sum(a^p) >= r      its pth root
     norm(a) <= r       (r^2 - a'a)/(2 r)              norm(a) >= r       sqrt(2 (a'a + r^2)) - 2 r
 
 Each has the sign of the margin as it was written, and the same slope where it is zero.
@@ -13,9 +14,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from dslc.dsl import nodes
+from dslc.dsl.degree import degree
 from dslc.dsl.model import Constraint
-from dslc.dsl.nodes import Node, apply
+from dslc.dsl.nodes import TIME, Node, apply
 
+_CORE = 0.3  # of an obstacle's radius, over which its centre is rounded off
 _SEEN_THROUGH = ("sub", "neg", "abs", "max", "min")
 
 
@@ -38,8 +41,22 @@ def smooth_margins(smaller: Node, larger: Node) -> Iterator[Node]:
         yield (larger**2 - squared) / (2 * larger)
     elif (squared := square(larger)) and _is_positive(smaller):
         yield (2 * (squared + smaller**2)) ** 0.5 - 2 * smaller
+    elif (
+        _is_positive(smaller) and is_sum_of_squares(larger) and 2 <= (power := _power(larger)) < 99
+    ):
+        yield _rooted(larger, smaller, power)
     else:
         yield larger - smaller
+
+
+def _power(node: Node) -> float:
+    return degree(node, *(node.symbols - TIME.symbols))
+
+
+def _rooted(total: Node, least: Node, power: float) -> Node:
+    """A high power is flat inside an obstacle and huge outside; its root is like a distance."""
+    core = _CORE**power * least
+    return power * (least + core) * (((total + core) / (least + core)) ** (1 / power) - 1)
 
 
 def entry(node: Node, i: int) -> Node:

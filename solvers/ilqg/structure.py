@@ -40,16 +40,17 @@ def _has_exact_moments(jump: Jump) -> bool:
     return law.symbol.size == 1 and not any(rough)
 
 
-def fastest_rate(problem: Problem) -> float:
-    """Of the modes of the drift at the start, under an idle control."""
+def fastest_rates(problem: Problem) -> tuple[float, float]:
+    """Of the modes of the drift at the start, under an idle control; and of those that grow."""
     slope = problem.remember("drift slope", lambda: jacobian(problem.drift, problem.x))
 
-    def found() -> float:
+    def found() -> tuple[float, float]:
         control = np.clip(0.0, *start_bounds(problem))
         (slopes,) = evaluate([slope], point(problem, problem.start_time, problem.start, control))
-        return float(np.abs(np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0))).max())
+        modes = np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0))
+        return float(np.abs(modes).max()), float(modes.real.max(initial=0.0))
 
-    return found() if slope.value is None else problem.remember("fastest rate", found)
+    return found() if slope.value is None else problem.remember("fastest rates", found)
 
 
 def is_convex(problem: Problem) -> bool:

@@ -22,7 +22,7 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import gradient, jacobian
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME
-from dslc.solvers.ilqg.structure import fastest_rate
+from dslc.solvers.ilqg.structure import fastest_rates
 from dslc.solvers.mppi.rollouts import Rollouts
 from dslc.solvers.receding import NoPlan, landed
 
@@ -57,7 +57,7 @@ class Planner:
         """Makes the first round from the model's guess, on more steps if all its paths overflow."""
         problem = self.problem.starting(time, state)
         steps = self.options.get("steps") or int(
-            np.clip((end - time) * fastest_rate(problem), STEPS, MOST_STEPS)
+            np.clip((end - time) * fastest_rates(problem)[0], STEPS, MOST_STEPS)
         )
         while True:
             if steps != len(self.plan):

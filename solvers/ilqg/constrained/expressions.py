@@ -32,6 +32,7 @@ class _Point(NamedTuple):
     terminal: Any
     margins: Any
     kinks: Any
+    written: Any  # the running cost, with no kink lifted
 
 
 @dataclass(frozen=True)
@@ -267,7 +268,7 @@ class Expressions:
             state = x + s * s * (3 - 2 * s) * (following - x) + bow
             return self._at(start + s * length, ca.vertcat(state, v))
 
-        flows = [ca.vertcat(p.running, p.rate) for p in (first, inside(0.5), last)]
+        flows = [ca.vertcat(p.written, p.rate) for p in (first, inside(0.5), last)]
         simpson = length * (flows[0] + 4 * flows[1] + flows[2]) / 6
         defects = ca.vertcat(self._step(z).cost, following - x) - simpson
         rows, walls = self.form.of_kind("control"), self.form.of_kind("state")

@@ -14,7 +14,7 @@ import numpy as np
 
 from dslc.compiler.margins import entry, pieces, square
 from dslc.dsl import nodes
-from dslc.dsl.nodes import Node
+from dslc.dsl.nodes import Node, apply
 
 _RISING = ("add", "sum", "named", "gather", "transpose", "stack", "exp", "max", "min")
 _NEVER_NEGATIVE = ("abs", "norm", "exp", "sqrt")
@@ -44,10 +44,16 @@ class Lifter:
         """With each length of controls lifted as if it were fuel, which the answer must confirm."""
         new: dict[Node, Node] = {}
         for node in nodes.walk([root], lambda node: not node.symbols):
-            if node.symbols and node.symbols <= control.symbols and square(node) is not None:
+            args = [new.get(arg, arg) for arg in node.args]
+            is_of_controls = bool(node.symbols) and node.symbols <= control.symbols
+            if is_of_controls and square(node) is not None:
                 new[node] = self.lifted(node, 1)
+            elif is_of_controls and node.op in ("max", "min") and not any(map(_is_infinite, args)):
+                # Through one lift, as charging and discharging share a loss.
+                gap = self.lifted(apply("abs", node.args[0] - node.args[1]), 1)
+                new[node] = (args[0] + args[1] + (gap if node.op == "max" else -gap)) / 2
             else:
-                new[node] = nodes.rebuild(node, [new.get(arg, arg) for arg in node.args])
+                new[node] = nodes.rebuild(node, args)
         return new[root]
 
     def _lift(self, node: Node, sign: int) -> Node:

@@ -65,35 +65,24 @@ class Optimiser:
         raises: int = _RAISES,
         patience: int = MOST_ITERATIONS,
     ) -> Optimum:
-        """Under the barrier WARM. The price of excess rises for as long as that moves the path."""
-        least_cost, is_cold, was_concave, is_raised = 0.0, barrier == COLD, False, False
-        last, shrinks, cost = self.iterations + patience, _SHRINKS, math.nan
+        """Under the barrier WARM, in units that suit it."""
+        gauge = _Gauge(work, units, raises, is_cold=barrier == COLD)
+        last, was_concave = self.iterations + patience, False
         for _ in range(_ROUNDS):
-            work.load(path, units, barrier)
-            if is_raised:
+            work.load(path, gauge.units, barrier)
+            if gauge.is_raised:
                 work.recentre()
             run = Interior(work, barrier, last - self.iterations, is_bold=barrier < COLD)
             ending = self._follow(run, WARM, 1.0)
-            central, misses, was_concave = work.path(), run.misses(), was_concave or run.was_concave
-            fresh = remeasured(work, central.z, units) if is_cold or ending == "outgrown" else units
-            is_stuck = is_raised and math.isclose(run.now.cost, cost, rel_tol=1e-3)
-            is_stuck = is_stuck or (is_raised and _is_near(central.z, path.z, fresh))
-            cost = run.now.cost
-            is_raised = bool(raises and misses.any() and ending != "undefined" and not is_stuck)
-            if is_raised:
-                raises, least_cost = raises - 1, _RAISE * units.cost
-            elif least_cost and not misses.any():  # the price need be no higher than this
-                pull = (np.abs(central.multipliers) * fresh.rows)[:, work.form.elastic].max()
-                least_cost = min(least_cost, _MISJUDGED * pull / PRICE)
-            fresh = fresh._replace(cost=max(fresh.cost, least_cost))
-            shrinks -= (is_shrunk := shrinks > 0 and fresh.cost < units.cost / _MISJUDGED)
-            if ending == "centred" and not (is_raised or is_shrunk or _is_grown(fresh, units)):
-                found = central, central, units, run.now.cost, run.gap, misses
+            central, was_concave = work.path(), was_concave or run.was_concave
+            again = gauge.revised(path, central, run, ending)
+            if ending == "centred" and again is None:
+                found = central, central, work.units, run.now.cost, run.gap, run.misses()
                 self._held = Optimum(*found, run.is_at_saddle, was_concave), run
                 return self._held[0]
-            if ending not in ("centred", "outgrown") and not is_raised:
+            if ending not in ("centred", "outgrown") and not gauge.is_raised:
                 raise Unsolved(_REASONS[ending], ending)
-            path, units, barrier = central, fresh, COLD if ending == "outgrown" else 10 * WARM
+            path, barrier = again or central, COLD if ending == "outgrown" else 10 * WARM
         raise Unsolved(_REASONS["outgrown"], "unbounded")
 
     def finished(self, work: Workspace, centre: Optimum, raises: int = _RAISES) -> Optimum:
@@ -119,7 +108,7 @@ class Optimiser:
     def settled(self, work: Workspace, centre: Optimum) -> Optimum:
         """As `finished`; and again in the optimum's own units, if the barrier hid them."""
         found = self.finished(work, centre)
-        if found.miss or abs(centre.cost - found.cost) <= abs(found.cost) / 10:
+        if found.miss or not 10 * found.gap < abs(found.cost) < 10 * abs(centre.cost - found.cost):
             return found
         units = remeasured(work, found.path.z, found.units)
         if units.cost < found.units.cost / _MISJUDGED:
@@ -146,6 +135,39 @@ class Optimiser:
     def _lowest(self, run: Interior) -> float:
         share = _SHARE * self.allowed(run.now.cost) / run.work.units.cost / run.rows
         return min(max(share, _LOWEST), _HIGHEST_LAST)
+
+
+class _Gauge:
+    """Revises the units from run to run. The price of excess follows the unit of cost, which is
+    raised for as long as a row is missed and that moves the path."""
+
+    def __init__(self, work: Workspace, units: Units, raises: int, is_cold: bool) -> None:
+        self.work, self.units, self.raises, self.is_cold = work, units, raises, is_cold
+        self.is_raised, self.least_cost, self.cost = False, 0.0, math.nan
+        self.unshrunk: list[tuple[Path, Units]] = []
+
+    def revised(self, start: Path, end: Path, run: Interior, ending: Ending) -> Path | None:
+        """Where to run again from, or None if the units were sound."""
+        old = self.units
+        is_doubted = self.is_cold or ending == "outgrown"
+        fresh = remeasured(self.work, end.z, old) if is_doubted else old
+        is_stuck = self.is_raised and (
+            math.isclose(run.now.cost, self.cost, rel_tol=1e-3) or _is_near(end.z, start.z, fresh)
+        )
+        misses, self.cost = bool(run.misses().any()), run.now.cost
+        self.is_raised = misses and self.raises > 0 and ending != "undefined" and not is_stuck
+        if self.is_raised:
+            self.raises, self.least_cost = self.raises - 1, _RAISE * old.cost
+        elif self.least_cost and not misses:  # the price need be no higher than this
+            pull = (np.abs(end.multipliers) * fresh.rows)[:, self.work.form.elastic].max()
+            self.least_cost = min(self.least_cost, _MISJUDGED * pull / PRICE)
+        self.units = fresh._replace(cost=max(fresh.cost, self.least_cost))
+        if self.units.cost >= old.cost / _MISJUDGED:
+            return end if self.is_raised or _is_grown(self.units, old) else None
+        self.unshrunk.append((end, old))
+        if len(self.unshrunk) > _SHRINKS:  # only the barrier moves it, so it would shrink for ever
+            (end, self.units), self.is_cold = self.unshrunk[0], False
+        return end
 
 
 def _is_grown(fresh: Units, old: Units) -> bool:

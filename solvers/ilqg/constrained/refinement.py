@@ -29,7 +29,7 @@ from dslc.solvers.ilqg.constrained.workspace import Path, Workspace
 from dslc.solvers.ilqg.failure import Unsolved
 from dslc.solvers.ilqg.feedback import half_rises
 from dslc.solvers.ilqg.refinement import extrapolate
-from dslc.solvers.ilqg.structure import fastest_rate, is_convex
+from dslc.solvers.ilqg.structure import fastest_rates, is_convex
 from dslc.solvers.interface import Request
 
 Found = TypeVar("Found")
@@ -39,6 +39,7 @@ _MOST_PARTS, _ROUNDS, _ATTEMPTS = 8, 30, 3
 _MOST_SEARCHED = 1024  # steps, on which to start afresh where the last path is no help
 _LEAP = 0.1  # of a row's size: a breach between nodes that is no mere graze
 _MOST_LEAPS = 4  # refinements after which a path that still leaps has no way round
+_CORNER = 8.0  # times as far, a path may cut a corner, since that shrinks only as the step does
 _SHORTEST = 1e-7  # of the window
 _ROUGH = 0.1  # of a state's unit: a defect that shows the steps to be too long for the dynamics
 _CONTROL_ACCURACY, _SPARE_ROUNDS = 3e-3, 2
@@ -152,7 +153,7 @@ class Refiner:
 
     def _first_mesh(self) -> Array:
         problem, length = self.problem, first_length(self.window)
-        steps = int(min(max(fastest_rate(problem) * length, _FIRST_STEPS), self.most_steps / 8))
+        steps = int(min(max(fastest_rates(problem)[0] * length, _FIRST_STEPS), self.most_steps / 8))
         if self.form.is_free or not problem.remember("varies", lambda: varies_in_time(problem)):
             return np.linspace(0, 1, steps + 1)
         return self.shares_of(mesh.fitted(problem, steps))
@@ -168,6 +169,7 @@ class Refiner:
         errors += (audit.defects * np.abs(path.costates[1:])).sum(1)
         errors += (audit.breaches * (pulls[1:] + pulls[:-1])).sum(1) / 2
         sizes = np.clip([row.size for row in self.form.rows], units.rows / 100, units.rows)
+        sizes *= np.where([row.has_corners for row in self.form.rows], _CORNER, 1.0)
         defects = (audit.defects / units.z[:n]).max(axis=1)
         return Level(optimum, errors, defects, audit.breaches / sizes)
 
@@ -197,12 +199,25 @@ class Refiner:
             roots = level.defects**0.2
             wanted = np.maximum(wanted, roots * (roots.sum() / (4 * self.leeway)) ** 0.25)
         if (breaches := level.breaches.max(axis=1, initial=0.0)).max() > 3 * self.leeway:
-            # The place of a contact moves a little from mesh to mesh.
-            breaches[1:] = np.maximum(breaches[1:], breaches[:-1])
-            breaches[:-1] = np.maximum(breaches[1:], breaches[:-1])
-            wanted = np.maximum(wanted, np.sqrt(breaches / self.leeway))
+            wanted = np.maximum(wanted, self._parts_at_contacts(level.shares, breaches))
         most = np.clip(np.diff(level.shares) / _SHORTEST, 1, _MOST_PARTS)
         return np.clip(np.ceil(wanted - 0.2), 1, most).astype(np.intp)
+
+    def _parts_at_contacts(self, shares: Array, breaches: Array) -> Array:
+        """Steps grow only slowly away from a contact, or it would move to a long one nearby.
+
+        A path gains most by that at a corner, which a step cuts in proportion to its length.
+        """
+        power, growth = (1.0, 0.02) if any(r.has_corners for r in self.form.rows) else (0.5, 0.3)
+        parts, lengths = np.minimum((breaches / self.leeway) ** power, _MOST_PARTS), np.diff(shares)
+        wanted, reach = (
+            lengths / np.where(parts > 1, parts, 1e-9),
+            growth * (shares[1:] - lengths / 2),
+        )
+        after = np.minimum.accumulate(wanted - reach) + reach
+        before = np.minimum.accumulate((wanted + reach)[::-1])[::-1] - reach
+        found: Array = lengths / np.minimum(before, after)
+        return found
 
     def limit(self, level: Level) -> Limit:
         """Refines until the tolerance is met or the means run out."""

@@ -10,7 +10,7 @@ import numpy as np
 from dslc.dsl.arrays import Array
 from dslc.solvers.ilqg.constrained.workspace import Units, Workspace
 
-_FAR = 1e8
+_FAR, _FOLDS, _RUNAWAY = 1e8, 3.0, 10.0
 _PROBE = 0.2  # of each unit
 
 
@@ -28,7 +28,7 @@ def _largest(values: Array) -> Array:
     return largest
 
 
-def control_units(work: Workspace, z: Array) -> Array:
+def control_units(work: Workspace, z: Array, growth: Callable[[], float]) -> Array:
     """Half a control's range; or else its size in z; or else the size at which it has an effect."""
     n, halves = work.n, (work.form.upper - work.form.lower) / 2
     sizes = _largest(z[:-1, n:])
@@ -36,7 +36,9 @@ def control_units(work: Workspace, z: Array) -> Array:
     unknown = np.flatnonzero((halves == np.inf) & (sizes == 0)).tolist()
     own = work.form.origin.size  # the others are lifts
     if pending := [i for i in unknown if i < own]:
-        effect = _Effect(work, z)
+        effect = _Effect(
+            work, z, growth() * (z[0, n - 1] if work.form.is_free else work.window.longest)
+        )
         found = {i: _effective_size(partial(effect, i)) for i in pending}
         units[pending] = [size or 1.0 for size in found.values()]
         known = [i for i in range(own) if found.get(i, 1.0)]
@@ -53,8 +55,10 @@ def control_units(work: Workspace, z: Array) -> Array:
 class _Effect:
     """Of a steady push on one control: on the states and the constraints, beside their sizes."""
 
-    def __init__(self, work: Workspace, z: Array) -> None:
+    def __init__(self, work: Workspace, z: Array, growth: float) -> None:
+        """The push is read before an unstable mode, of this `growth` over the window, tells."""
         self.work, self.z = work, z
+        self.seen = max(np.count_nonzero(growth * work.shares <= _FOLDS), 2)
         self.rows = [i for i, row in enumerate(work.form.rows) if row.limit is not None]
         self.unpushed = self._outcome(z)
         sizes = np.append(_largest(z[:, : work.n]), _largest(self.unpushed[:, work.n :]))
@@ -77,7 +81,8 @@ class _Effect:
 
     def _outcome(self, z: Array) -> Array:
         rolled = self.work.rolled(z)
-        return np.hstack([rolled[:, : self.work.n], self.work.survey(rolled).margins[:, self.rows]])
+        margins = self.work.survey(rolled).margins[:, self.rows]
+        return np.concatenate([rolled[:, : self.work.n], margins], axis=1)[: self.seen]
 
 
 def _effective_size(effect: Callable[[float], float]) -> float:
@@ -109,13 +114,10 @@ def measured(work: Workspace, z: Array, controls: Array) -> Units:
     units[n:], sizes[n:] = controls, 0.0
     if form.is_free:
         units[n - 1] = sizes[n - 1]
-    for _ in range(n):
-        reach = _largest(work.survey(_probe(work, z, units)).rates[:-1])
+    if (units[:n] <= sizes[:n] / 3).any():
+        reach = _reach(work, z, units, sizes[:n])
         units[:n] = np.maximum(units[:n], np.minimum(sizes[:n], reach))
-        is_new = (units[:n] <= 1e-6 * reach) & (reach > 0)
-        units[:n][is_new] = reach[is_new]
-        if not is_new.any():
-            break
+        units[:n] = np.where(units[:n] <= 1e-6 * reach, reach, units[:n])
     units = np.where(units > 0, np.maximum(units, 1e-6 * sizes), np.where(sizes > 0, sizes, 1.0))
     here, near = work.survey(z), work.survey(_probe(work, z, units))
     changes = np.abs(near.costs - here.costs)
@@ -124,6 +126,17 @@ def measured(work: Workspace, z: Array, controls: Array) -> Units:
     kinks = np.maximum(_largest(here.kinks), _largest(near.kinks))
     cost = float(cost) if 0 < cost < np.inf else 1.0
     return Units(units, np.where(rows > 0, rows, 1.0), np.where(kinks > 0, kinks, 1.0), cost)
+
+
+def _reach(work: Workspace, z: Array, units: Array, sizes: Array) -> Array:
+    """How far a push moves each state, until those of known size have run away."""
+    n, pushed = work.n, z.copy()
+    weights = _scatter(2, work.m) * units[n:] / _PROBE / 2
+    pushed[:, n:] += weights[0] + weights[1] * work.shares[:, None] / 2
+    pushed[:, n:] = pushed[:, n:].clip(work.form.lower, work.form.upper)
+    moves = np.abs(work.rolled(pushed)[:, :n] - z[0, :n])
+    is_tame = (moves <= np.where(sizes > 0, _RUNAWAY * sizes, 1e100)).all(axis=1)
+    return _largest(moves[: max(np.append(is_tame, False).argmin(), 3)])
 
 
 def remeasured(work: Workspace, z: Array, old: Units) -> Units:

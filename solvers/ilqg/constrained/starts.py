@@ -22,6 +22,7 @@ from dslc.solvers.ilqg.constrained.transcription import Window
 from dslc.solvers.ilqg.constrained.workspace import Path, Units, Workspace
 from dslc.solvers.ilqg.plant import plant_of
 from dslc.solvers.ilqg.starts import following
+from dslc.solvers.ilqg.structure import fastest_rates
 from dslc.solvers.policy import Policy
 
 _NUDGE = 0.01  # of each unit: enough to leave a line of symmetry
@@ -42,7 +43,7 @@ class Starts:
         self.problem, self.work, self.form, self.warm = problem, work, work.form, warm
         self.target = _target(problem, problem.start_time + work.window.longest)
         self.plain = self._straight(problem.guess, first_length(work.window))
-        self.control_units = control_units(work, self.plain)
+        self.control_units = control_units(work, self.plain, lambda: fastest_rates(problem)[1])
 
     def __iter__(self) -> Iterator[tuple[Path, Units]]:
         for number, z in enumerate(self._guesses()):

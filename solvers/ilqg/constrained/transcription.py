@@ -50,6 +50,7 @@ class Row:
     limit: Constraint | None = None
     is_curved: bool = False  # in the state
     size: float = np.inf  # of a curved margin's constant side, such as a radius
+    has_corners: bool = False  # it holds the state, and a kink that is rounded
     is_bound: bool = False  # no iterate ever crosses a bound; every other row is elastic
 
     @property
@@ -69,7 +70,8 @@ class Transcription:
     rows: tuple[Row, ...]
     relaxed: tuple[slice, ...]  # the rows under each lift in the dynamics; one must be active
     kinks: int  # that are rounded
-    program: Program  # (share, x, v, widths, window) -> rate, running, terminal, margins, kinks
+    # (share, x, v, widths, window) -> rate, running, terminal, margins, kinks, running as written
+    program: Program
 
     @cached_property
     def equalities(self) -> NDArray[np.bool_]:
@@ -111,6 +113,7 @@ def _build(problem: Problem, may_relax: bool) -> Transcription:
     fading = nodes.number(1) if nodes.vanishes(problem.discount) else fading
     roots = [drift, running, problem.terminal, *(row.margin for row in rows)]
     roots = substitute(roots, {problem.u: origin + unit * v[: problem.u.size]})
+    written = roots[1]
     along, at_end = Lifter(problem.x, v), Lifter(problem.x, v)
     roots[0] = along.relaxed(roots[0], v) if may_relax else roots[0]
     ends = np.cumsum([len(rows), *(len(lift.margins) for lift in along.lifts)]).tolist()
@@ -125,12 +128,21 @@ def _build(problem: Problem, may_relax: bool) -> Transcription:
     upper = np.append(upper, np.full(len(lower) - len(upper), np.inf))
     rate = nodes.stack([length * roots[0], nodes.zeros(int(is_free))])
     roots[:3] = rate, length * fading * roots[1], fading * roots[2]
-    rounded = round_kinks(substitute(roots, {TIME: window[0] + share * length}), x, v)
+    clock = {TIME: window[0] + share * length}
+    rounded = round_kinks(substitute(roots, clock), x, v)
     rows = [replace(row, margin=new) for row, new in zip(rows, rounded.roots[3:], strict=True)]
+    rows = [
+        replace(
+            row,
+            has_corners=row.kind == "state" and bool(row.margin.symbols & rounded.widths.symbols),
+        )
+        for row in rows
+    ]
     rows += _bound_rows(v, lower, upper, kinds)
     ranges = [length - window[1], window[2] - length] * is_free
     rows += [Row(margin, "terminal", is_bound=True) for margin in ranges]
     outputs = [*rounded.roots[:3], nodes.stack(row.margin for row in rows), rounded.kinks]
+    outputs += substitute([length * fading * written], clock)
     program = Program([share, x, v, rounded.widths, window], outputs)
     return Transcription(
         x,
