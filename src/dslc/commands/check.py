@@ -59,8 +59,6 @@ def command(
         reports.append(comparison.to_dict())
         if not as_json:
             terminal.show_comparison(comparison)
-        if any(found.result.details.get("interrupted") for found in comparison.solutions):
-            raise KeyboardInterrupt  # some solvers return what they have on Ctrl-C
     text = json_text(reports[0] if len(models) == 1 else {"passed": not status, "models": reports})
     write(out, text + "\n")
     if as_json:
