@@ -71,7 +71,7 @@ def test_the_estimate_is_part_of_the_observation():
 def test_reinforcement_learning_beats_doing_nothing():
     text = "horizon 1; state x = 5; control u in [-8, 8]; noise W; dx = (b + u) dt + 0.1 dW; "
     text += "running cost 0.1*u^2; terminal cost x^2; unknown b ~ normal(0, 0.5)"
-    given = {"runs": 200, "observations": 10, "steps": 10, "training": 20_000, "jobs": 1}
-    found = dslc.adapt(model(text), "a2c,ppo,oracle", **given)
-    for name in ("a2c", "ppo"):
-        assert found.agents["oracle"].mean < found.agents[name].mean < 25 / 4
+    given = {"runs": 200, "observations": 10, "steps": 10, "training": 12_000, "jobs": 1}
+    found = dslc.adapt(model(text), "a2c,ppo", **given)
+    best, idle = 25 / 11, 25
+    assert all(best < score.mean < idle / 4 for score in found.agents.values())
