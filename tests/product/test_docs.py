@@ -27,7 +27,8 @@ def test_the_first_model_has_the_value_that_the_readme_shows(page):
     [
         ("README.md", "-5.993"),
         ("docs/python.md", "verified"),
-        ("docs/agent.md", ""), ("docs/learning.md", "1.0"),
+        ("docs/agent.md", ""),
+        ("docs/learning.md", "1.0"),
         ("docs/sweeps.md", "verified"),
     ],
 )
