@@ -15,7 +15,7 @@ from dslc.solvers.online.regulator import Regulator
 from dslc.solvers.prepared import written_problem
 
 RECIPES = ("paper", "dgm-mlp", "dgm-lstm", "fast")
-OFFLINE_STEPS, TRANSFER_STEPS, FAST_STEPS = 300, 150, 12
+OFFLINE_STEPS, TRANSFER_STEPS, FAST_STEPS = 300, 400, 12
 LEVEL = 0.05  # of the policy's error, at which a recipe has got there
 
 PENALTY = """horizon 1
@@ -93,8 +93,8 @@ def truth(model):
 
 
 def errors(study, beliefs, truths, recipe, seed):
-    """After each offline step, and then after each step on the new estimates."""
-    first, later, is_fast = [], [], recipe == "fast"
+    """Of the policy after each step, offline or on the new estimates; and those steps' misfits."""
+    first, later, misfits, is_fast = [], [], [], recipe == "fast"
 
     def look(now):
         if truths[0] is not None and study.after is None:
@@ -108,7 +108,14 @@ def errors(study, beliefs, truths, recipe, seed):
     for _ in range(0 if study.after is None else FAST_STEPS if is_fast else TRANSFER_STEPS):
         regulator.control(0, 1.0, beliefs.written.start, study.after)
         later.append(relative_error(regulator.controls(*truths[1][:2]), truths[1][2]))
-    return later or first
+        misfits.append(regulator.tracker.acting.misfit)
+    return later or first, misfits
+
+
+def steps_under(runs):
+    """The median of the steps after which a figure is first under the level."""
+    reached = [next((i + 1 for i, e in enumerate(run) if e < LEVEL), np.inf) for run in runs]
+    return f"{np.median(reached):g}".replace("inf", f"over {len(runs[0])}")
 
 
 def compare(title, study, beliefs, seeds, axes):
@@ -116,13 +123,15 @@ def compare(title, study, beliefs, seeds, axes):
     truths = [model and truth(model) for model in study.references]
     rows = {}
     for recipe in RECIPES:
-        runs = [errors(study, beliefs, truths, recipe, seed) for seed in range(seeds)]
+        runs, misfits = zip(
+            *(errors(study, beliefs, truths, recipe, s) for s in range(seeds)), strict=True
+        )
         length = min(map(len, runs))
         low, middle, high = np.quantile([run[:length] for run in runs], [0.25, 0.5, 0.75], axis=0)
         axes.loglog(steps := np.arange(1, length + 1), middle, label=recipe)
         axes.fill_between(steps, low, high, alpha=0.2)
-        reached = [next((i + 1 for i, e in enumerate(run) if e < LEVEL), np.inf) for run in runs]
-        rows[recipe] = f"{np.median(reached):g} ({middle[-1]:.1g})".replace("inf", f"over {length}")
+        rows[recipe] = f"{steps_under(runs)} ({middle[-1]:.1g})"
+        rows[recipe] += f"; residual {steps_under(misfits)}" * (study.after is not None)
     axes.set(title=title, xlabel="steps", ylim=(1e-5, 3))
     return f"| {title} | {' | '.join(rows.values())} |"
 
@@ -136,7 +145,7 @@ def run(seeds: int, folder: Path):
         "Transfer, 10 assets": impact_transfer(),
     }
     figure = Figure(figsize=(11, 6), layout="constrained")
-    yield f"| Steps to an error of {LEVEL:.0%} (last error) | {' | '.join(RECIPES)} |"
+    yield f"| Steps to an error of {LEVEL:.0%} (the last error) | {' | '.join(RECIPES)} |"
     yield "|---|---|---|---|---|"
     for i, (title, study) in enumerate(studies.items()):
         yield compare(title, *study, seeds, axes := figure.add_subplot(2, 3, i + 1))

@@ -61,11 +61,6 @@ class _Adam:
         self.means, self.squares = ([torch.zeros_like(w) for w in tensors] for _ in range(2))
         self.counts = [w.new_zeros(()) for w in tensors]
 
-    def widen(self) -> None:
-        """To float64."""
-        for tensor in (*self.tensors, *self.means, *self.squares):
-            tensor.data = tensor.data.double()
-
     def step(self, loss: Tensor, rate: float) -> None:
         slopes = torch.autograd.grad(loss, self.tensors, materialize_grads=True)
         with torch.no_grad():
@@ -97,7 +92,10 @@ class Published:
         device: str,
         random: Generator,
     ) -> None:
-        self.problem, self.random, self.weights = problem, random, Weights(device, torch.float32)
+        # The weights of a Gaussian process's posterior cancel to many digits.
+        has_posterior = problem.model.uncertainty and problem.model.uncertainty.functions
+        self.weights = Weights(device, torch.float64 if has_posterior else torch.float32)
+        self.problem, self.random = problem, random
         self.method, self.steps = f"neural HJB solver, recipe {name}", 0
         visited = np.transpose([cloud.visited().min(0), cloud.visited().max(0)])
         box = np.where(np.isnan(problem.region), visited, problem.region)
@@ -129,8 +127,6 @@ class Published:
         """Goes on with a problem that has symbols of `weights` in place of these params."""
         equation, self.problem = self.equations[problem.mode], problem
         self.missed = exchanged(self.missed, thawed)
-        if self.weights.dtype == torch.float64:
-            self.optimiser.widen()
         self._compile(exchanged(equation.value, thawed), equation.choice.control)
 
     def restart(self, time: float, state: Array) -> None:

@@ -13,7 +13,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from dslc.compiler.beliefs import Estimates, Posterior, as_params
 from dslc.compiler.problem import Problem
@@ -148,8 +147,6 @@ class Tracker:
         if training.problem is not training.whole:
             problem = throttled(problem) or problem
         remember_wealth(problem, wealth_in(training.problem))
-        if self._posteriors:
-            recipe.weights.dtype = torch.float64  # a posterior's weights cancel to many digits
         if self._recalled:
             recipe.weights.hint = self._hint
             estimates = {**estimates, self._hint.control: np.zeros(problem.u.shape)}
