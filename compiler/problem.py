@@ -108,6 +108,14 @@ class Problem(System):
         kept: Kept = self._memo[key]
         return kept
 
+    def remember_from_start(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """Work that does depend on the start is kept for the latest one."""
+        start, entry = (self.start_time, self.start.tobytes()), self._memo.get(key)
+        if entry is None or entry[0] != start:
+            entry = self._memo[key] = start, make()
+        kept: Kept = entry[1]
+        return kept
+
     def starting(self, time: float, state: Array) -> Problem:
         """The same problem, and all that it remembers, from another start."""
         moved = copy.copy(self)

@@ -24,18 +24,18 @@ from dslc.solvers.ilqg.plant import plant_of
 from dslc.solvers.policy import Feedback, Policy, piecewise
 
 
-def half_rises(times: Array, controls: Array, is_strict: bool = False) -> Array:
+def _half_rises(times: Array, controls: Array, is_strict: bool = False) -> Array:
     """How much each control rises from the middle of a step to its end.
 
     If `is_strict`, a step is held unless the control is plainly smooth all round it.
     """
     if len(controls) < 3:
         return np.zeros_like(controls)
-    lengths = np.diff(times)[:, None]
-    slopes = np.diff(controls, axis=0) * 2 / (lengths[1:] + lengths[:-1])
+    lengths = (times[1:] - times[:-1])[:, None]
+    slopes = (controls[1:] - controls[:-1]) * 2 / (lengths[1:] + lengths[:-1])
     left, right = slopes[:-1], slopes[1:]
     limit = np.where(left * right > 0, 2 * np.minimum(np.abs(left), np.abs(right)), 0.0)
-    inner = np.clip((left + right) / 2, -limit, limit)
+    inner = np.minimum(np.maximum((left + right) / 2, -limit), limit)
     if is_strict:
         is_even = np.abs(left - right) <= limit / 2
         beside = np.concatenate([is_even[:1], is_even, is_even[-1:]])
@@ -45,7 +45,7 @@ def half_rises(times: Array, controls: Array, is_strict: bool = False) -> Array:
 
 def start_place(plan: Plan) -> Array:
     """v at the start time itself."""
-    place: Array = plan.controls[0] - half_rises(plan.times[:4], plan.controls[:3])[0]
+    place: Array = plan.controls[0] - _half_rises(plan.times[:4], plan.controls[:3])[0]
     return place
 
 
@@ -115,7 +115,7 @@ def policy_of(
     def joined(name: str, values: Array) -> Node:
         return linear(name, values[:-1], values[1:])
 
-    rises = 0.0 if place is None else half_rises(times, plan.controls, is_exact)
+    rises = 0.0 if place is None else _half_rises(times, plan.controls, is_exact)
     first, last = plan.controls - rises, plan.controls + rises
     if place is not None:
         first[0] = place

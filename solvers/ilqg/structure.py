@@ -50,7 +50,8 @@ def fastest_rates(problem: Problem) -> tuple[float, float]:
         modes = np.linalg.eigvals(np.where(np.isfinite(slopes), slopes, 0))
         return float(np.abs(modes).max()), float(modes.real.max(initial=0.0))
 
-    return found() if slope.value is None else problem.remember("fastest rates", found)
+    remember = problem.remember_from_start if slope.value is None else problem.remember
+    return remember("fastest rates", found)
 
 
 def is_convex(problem: Problem) -> bool:

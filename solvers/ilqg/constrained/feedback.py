@@ -13,7 +13,6 @@ import numpy as np
 from dslc.compiler.problem import Problem
 from dslc.compiler.soundness import start_bounds
 from dslc.compiler.undefined import point
-from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.evaluate import evaluate
 from dslc.solvers.ilqg.constrained.optimum import WARM, Optimum
@@ -45,8 +44,7 @@ def control_at(problem: Problem, place: Array) -> Array:
     if not (control_rows(problem) or plant_of(problem).has_moving_bounds):
         return control.clip(*problem.remember("start bounds", lambda: start_bounds(problem)))
     inputs = point(problem, problem.start_time, problem.start, control)
-    clipped = nodes.clip(problem.u, problem.lower, problem.upper)
-    root = problem.remember("projection", lambda: projected(problem, clipped))
+    root = problem.remember("projection", lambda: projected(problem, problem.u))
     return evaluate([root], inputs)[0][:, 0].copy()
 
 

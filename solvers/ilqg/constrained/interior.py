@@ -53,7 +53,7 @@ class Interior:
         self.was_concave, self.recoveries = False, 0
         self.decrement = math.inf  # the merit's slope along the last step
         self.dual_closing = math.inf  # the largest share by which that step would cut a dual
-        self.is_central = False
+        self.is_central, self._misses = False, (-1, np.zeros(0))
         self.lower_to(barrier)
         self.most_violation = 10 * max(self.now.violation, 1.0)
 
@@ -75,8 +75,10 @@ class Interior:
 
     def misses(self) -> Array:
         """Each row's excess, where that is more than the barrier alone would leave."""
-        excess = self.work.excess()
-        return excess * (excess > max(0.1 * self.barrier, 1e-8) * self.work.units.rows)
+        if self._misses[0] != self.iterations:
+            excess, least = self.work.excess(), max(0.1 * self.barrier, 1e-8)
+            self._misses = self.iterations, excess * (excess > least * self.work.units.rows)
+        return self._misses[1]
 
     def follow(self, lowest: float, precision: float) -> Ending:
         """Lowers the barrier to `lowest`, and ends as near the central path as `precision` says."""

@@ -27,9 +27,8 @@ def control_rows(problem: Problem) -> list[Row]:
 
 
 def projected(problem: Problem, control: Node, inside: Node | None = None) -> Node:
-    """`control` is within its bounds, and so is the result."""
-    if not (rows := control_rows(problem)):
-        return control
+    """And within its bounds."""
+    rows = control_rows(problem)
     is_bounded = any(
         e.value is None or np.isfinite(e.value).any() for e in (problem.lower, problem.upper)
     )

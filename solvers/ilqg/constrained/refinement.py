@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -19,15 +19,16 @@ from dslc.compiler.problem import Problem
 from dslc.compiler.timing import varies_in_time
 from dslc.dsl.arrays import Array, Indices
 from dslc.solvers.ilqg import mesh
-from dslc.solvers.ilqg.constrained.detours import take_detours
+from dslc.solvers.ilqg.constrained.detours import with_detours
 from dslc.solvers.ilqg.constrained.memory import Memory, kernels_of
 from dslc.solvers.ilqg.constrained.optimum import Optimiser, Optimum
 from dslc.solvers.ilqg.constrained.search import best_start, why_infeasible
 from dslc.solvers.ilqg.constrained.starts import first_length
 from dslc.solvers.ilqg.constrained.transcription import Transcription, transcription_of, window_of
 from dslc.solvers.ilqg.constrained.workspace import Path, Workspace
+from dslc.solvers.ilqg.discrete import Plan
 from dslc.solvers.ilqg.failure import Unsolved
-from dslc.solvers.ilqg.feedback import half_rises
+from dslc.solvers.ilqg.feedback import start_place
 from dslc.solvers.ilqg.refinement import extrapolate
 from dslc.solvers.ilqg.structure import fastest_rates, is_convex
 from dslc.solvers.interface import Request
@@ -86,11 +87,13 @@ class Refiner:
         self.kernels, self.window = kernels_of(problem, form, self.integrator), window_of(problem)
         self.optimiser = Optimiser(request.allowed)
         self.memory: Memory | None = None
+        self.sizes = np.array([row.size for row in form.rows])
+        self.lenience = np.array([_CORNER if row.has_corners else 1.0 for row in form.rows])
         self.deadline = time.monotonic() + (request.budget or math.inf)
         numbers = (self.form.x.size + self.form.v.size + 4) ** 2 + 10 * len(self.form.rows)
         self.most_steps = max(min(_MOST_STEPS, _MOST_NUMBERS // numbers), 32 * _FIRST_STEPS)
         # How far a constraint may be overstepped between nodes, as a share of its size.
-        self.leeway = float(np.clip(request.allowed(1e30) / 1e31, 1e-7, 3e-4))
+        self.leeway = min(max(request.allowed(1e30) / 1e31, 1e-7), 3e-4)
 
     def workspace(self, shares: Array) -> Workspace:
         """It takes the place of the last."""
@@ -155,8 +158,10 @@ class Refiner:
         problem, length = self.problem, first_length(self.window)
         steps = int(min(max(fastest_rates(problem)[0] * length, _FIRST_STEPS), self.most_steps / 8))
         if self.form.is_free or not problem.remember("varies", lambda: varies_in_time(problem)):
-            return np.linspace(0, 1, steps + 1)
-        return self.shares_of(mesh.fitted(problem, steps))
+            return np.arange(steps + 1) / steps
+        return self.shares_of(
+            problem.remember_from_start(("fitted mesh", steps), lambda: mesh.fitted(problem, steps))
+        )
 
     def _audited(self, work: Workspace, optimum: Optimum) -> Level:
         path, units, n = optimum.path, optimum.units, work.n
@@ -168,8 +173,7 @@ class Refiner:
         errors = (audit.slope_changes * jumps).sum(1) / 12 + audit.cost_defects
         errors += (audit.defects * np.abs(path.costates[1:])).sum(1)
         errors += (audit.breaches * (pulls[1:] + pulls[:-1])).sum(1) / 2
-        sizes = np.clip([row.size for row in self.form.rows], units.rows / 100, units.rows)
-        sizes *= np.where([row.has_corners for row in self.form.rows], _CORNER, 1.0)
+        sizes = np.minimum(np.maximum(self.sizes, units.rows / 100), units.rows) * self.lenience
         defects = (audit.defects / units.z[:n]).max(axis=1)
         return Level(optimum, errors, defects, audit.breaches / sizes)
 
@@ -178,7 +182,7 @@ class Refiner:
         work, old = self.workspace(shares), level.optimum
         path = moved(old.central, shares, self.form)
         if level.breaches.max(initial=0.0) > 10 * self.leeway:
-            take_detours(work, path.z, old.units)
+            path = replace(path, z=with_detours(work, path.z, old.units))
         try:
             found = self.optimiser.solved(work, path, old.units)
         except Unsolved:
@@ -200,8 +204,9 @@ class Refiner:
             wanted = np.maximum(wanted, roots * (roots.sum() / (4 * self.leeway)) ** 0.25)
         if (breaches := level.breaches.max(axis=1, initial=0.0)).max() > 3 * self.leeway:
             wanted = np.maximum(wanted, self._parts_at_contacts(level.shares, breaches))
-        most = np.clip(np.diff(level.shares) / _SHORTEST, 1, _MOST_PARTS)
-        return np.clip(np.ceil(wanted - 0.2), 1, most).astype(np.intp)
+        most = np.minimum((level.shares[1:] - level.shares[:-1]) / _SHORTEST, _MOST_PARTS)
+        parts: Indices = np.maximum(np.minimum(np.ceil(wanted - 0.2), most), 1).astype(np.intp)
+        return parts
 
     def _parts_at_contacts(self, shares: Array, breaches: Array) -> Array:
         """Steps grow only slowly away from a contact, or it would move to a long one nearby.
@@ -275,15 +280,15 @@ class Refiner:
 
 def first_place(path: Path, form: Transcription) -> Array:
     """v at the start time itself."""
-    controls = path.z[: min(3, len(path.z) - 1), form.x.size :]
-    place: Array = controls[0] - half_rises(path.shares[:4], controls)[0]
-    return place.clip(form.lower, form.upper)
+    place = start_place(Plan(path.shares, path.z, path.z[:-1, form.x.size :]))
+    inside: Array = np.minimum(np.maximum(place, form.lower), form.upper)
+    return inside
 
 
 def moved(path: Path, shares: Array, form: Transcription, old: Array | None = None) -> Path:
     """On another mesh; `old` are the path's own times as shares of the new window."""
     old, n = path.shares if old is None else old, form.x.size
-    lengths, old_lengths = np.diff(shares), np.diff(old)
+    lengths, old_lengths = shares[1:] - shares[:-1], old[1:] - old[:-1]
     step = np.searchsorted(old[1:-1], shares[:-1] + lengths / 2)
     both = mesh.interpolate(old, np.concatenate([path.costates, path.z], axis=1), shares)
     costates, z = both[:, :n], both[:, n:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -24,7 +25,9 @@ def _scatter(rows: int, columns: int) -> Array:
 def _largest(values: Array) -> Array:
     """In each column, of those that are finite."""
     sizes = np.abs(values)
-    largest: Array = sizes.max(axis=0, initial=0.0, where=sizes < np.inf)
+    largest: Array = np.maximum.reduce(sizes, 0, initial=0.0)
+    if not math.isfinite(sum(largest.tolist())):
+        largest = sizes.max(axis=0, initial=0.0, where=sizes < np.inf)
     return largest
 
 

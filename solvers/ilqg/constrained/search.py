@@ -28,6 +28,8 @@ def best_start(
     is_told = warm is not None or problem.guess is not None
     for path, units in starts:
         search.attempt(path, units)
+        if starts.has_other_side and not is_told:
+            continue
         if (search.found and is_convex(problem)) or search.is_over(is_told):
             break
     for hop in range(_HOPS):

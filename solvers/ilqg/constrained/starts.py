@@ -16,7 +16,7 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.calculus import jacobian
 from dslc.dsl.evaluate import evaluate
 from dslc.dsl.nodes import TIME, Node
-from dslc.solvers.ilqg.constrained.detours import take_detours
+from dslc.solvers.ilqg.constrained.detours import with_detours
 from dslc.solvers.ilqg.constrained.scales import control_units, measured
 from dslc.solvers.ilqg.constrained.transcription import Window
 from dslc.solvers.ilqg.constrained.workspace import Path, Units, Workspace
@@ -41,7 +41,9 @@ def first_length(window: Window, place: float = _LENGTHS[0]) -> float:
 class Starts:
     def __init__(self, problem: Problem, work: Workspace, warm: Policy | None) -> None:
         self.problem, self.work, self.form, self.warm = problem, work, work.form, warm
-        self.target = _target(problem, problem.start_time + work.window.longest)
+        end = problem.start_time + work.window.longest
+        self.target = problem.remember_from_start("target", lambda: _target(problem, end))
+        self.has_other_side = False  # the next start goes the other way round an obstacle
         self.plain = self._straight(problem.guess, first_length(work.window))
         self.control_units = control_units(work, self.plain, lambda: fastest_rates(problem)[1])
 
@@ -49,11 +51,17 @@ class Starts:
         for number, z in enumerate(self._guesses()):
             units = measured(self.work, z, self.control_units)
             z = self._inside(z + _NUDGE * units.z * self._swings(number, z))
-            take_detours(self.work, z, units)
-            if np.isfinite(self.work.survey(z).costs).all() and np.isfinite(z).all():
-                nodes, n = len(z), self.work.n
-                zeros = np.zeros((nodes, n)), np.zeros((nodes, self.work.count))
-                yield Path(self.work.shares, z, *zeros), units
+            led = with_detours(self.work, z, units)
+            self.has_other_side = led is not z and not number
+            yield from self._if_finite(led, units)
+            if self.has_other_side:
+                self.has_other_side = False
+                yield from self._if_finite(with_detours(self.work, z, units, way=-1), units)
+
+    def _if_finite(self, z: Array, units: Units) -> Iterator[tuple[Path, Units]]:
+        if np.isfinite(self.work.survey(z).costs).all() and np.isfinite(z).all():
+            zeros = np.zeros((len(z), self.work.n)), np.zeros((len(z), self.work.count))
+            yield Path(self.work.shares, z, *zeros), units
 
     def near(self, path: Path, units: Units, number: int) -> Path:
         """Pushed off a saddle, each way in turn."""
@@ -69,7 +77,7 @@ class Starts:
                 self._inside(self._straight(warm.modes[problem.mode].control, length))
             )
         plain = self._inside(self.plain)
-        if problem.guess is None and self.target is not problem.start:
+        if problem.guess is None and (self.target != problem.start).any():
             yield plain
             yield self._rolled(plain)
         else:

@@ -106,7 +106,7 @@ class Workspace:
         self.set_barrier(barrier)
         margins, weights, price = self._row_terms()
         equal = self.form.equalities
-        pull = np.clip(path.multipliers, -price / 2 * equal, price / 2)
+        pull = np.minimum(np.maximum(path.multipliers, price * equal / -2), price / 2)
         floor = weights / np.maximum(pull, np.minimum(weights / (_PUSH * units.rows), price / 2))
         slack = np.where(self.form.elastic, np.maximum(margins, floor), margins)
         slack = np.where(equal, weights / (price + pull), slack)
@@ -149,7 +149,7 @@ class Workspace:
 
     def excess(self) -> Array:
         """The largest of each row."""
-        slack, excess, _ = columns(self._rows, self.count, self.count)
+        slack, excess = self._rows[:, : self.count], self._rows[:, self.count : 2 * self.count]
         net = np.abs(excess - slack * self.form.equalities) * (self.row_shares > 0)
         largest: Array = net.max(axis=0) * self.form.elastic
         return largest
