@@ -56,7 +56,8 @@ def _power(node: Node) -> float:
 def _rooted(total: Node, least: Node, power: float) -> Node:
     """A high power is flat inside an obstacle and huge outside; its root is like a distance."""
     core = _CORE**power * least
-    return power * (least + core) * (((total + core) / (least + core)) ** (1 / power) - 1)
+    root: Node = ((total + core) / (least + core)) ** (1 / power)
+    return power * (least + core) * (root - 1)
 
 
 def entry(node: Node, i: int) -> Node:

@@ -40,7 +40,8 @@ def _half_rises(times: Array, controls: Array, is_strict: bool = False) -> Array
         is_even = np.abs(left - right) <= limit / 2
         beside = np.concatenate([is_even[:1], is_even, is_even[-1:]])
         inner *= is_even & beside[2:] & beside[:-2]
-    return np.concatenate([inner[:1], inner, inner[-1:]]) * lengths / 2
+    rises: Array = np.concatenate([inner[:1], inner, inner[-1:]]) * lengths / 2
+    return rises
 
 
 def start_place(plan: Plan) -> Array:

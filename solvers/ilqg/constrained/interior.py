@@ -82,11 +82,13 @@ class Interior:
 
     def follow(self, lowest: float, precision: float) -> Ending:
         """Lowers the barrier to `lowest`, and ends as near the central path as `precision` says."""
-        fastest = 5 if self.work.form.kinks else 30
+        fastest = 5 if self.work.form.kinks or self.work.form.has_cones else 30
         while True:
             if self.is_central:
                 next_barrier = max(min(self.barrier / 5, self.barrier**1.5), self.barrier / fastest)
-                self.lower_to(lowest if next_barrier < 4 * lowest else next_barrier)
+                self.lower_to(
+                    lowest if next_barrier < max(fastest / 5, 2) * lowest else next_barrier
+                )
             is_last = self.barrier <= lowest
             ending = self._centre(precision if is_last else 1.0)
             self.is_central = ending == "centred"
@@ -97,6 +99,8 @@ class Interior:
         if not math.isfinite(self.now.violation + self.now.merit):
             return "undefined"
         enough = precision * self.barrier * self.rows
+        if self.work.form.has_cones:  # one step that is stuck at an apex barely shows in the sum
+            enough /= self.work.steps
         while self.iterations < self.left:
             self.iterations += 1
             if not self._sweep():

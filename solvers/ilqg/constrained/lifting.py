@@ -1,7 +1,7 @@
 """Replaces a kink that the optimiser wants small by a control of its own, with margins under it.
 
     abs(a)  ->  e >= a, e >= -a        max(a, b)  ->  e >= a, e >= b
-    norm(a)  ->  e > 0, 2 e >= sqrt(2 (a'a + e^2))
+    norm(a)  ->  e > 0, k e >= sqrt(k (a'a + (k - 1) e^2))
 
 This is exact, and Newton's method takes it as it takes any limit. The other kinks are rounded.
 """
@@ -16,6 +16,7 @@ from dslc.compiler.margins import entry, pieces, square
 from dslc.dsl import nodes
 from dslc.dsl.nodes import Node, apply
 
+_BLUNT = 30.0  # k: near 1, Newton's steps overshoot the apex; if large, slopes outside are steep
 _RISING = ("add", "sum", "named", "gather", "transpose", "stack", "exp", "max", "min")
 _NEVER_NEGATIVE = ("abs", "norm", "exp", "sqrt")
 
@@ -71,9 +72,8 @@ class Lifter:
             least = 0.0 if kink.op == "abs" else -np.inf
             self.lifts.append(Lift(e, [e - sign * term for term in terms], least))
         else:
-            self.lifts.append(
-                Lift(e, [2 * e - (2 * ((square(kink) or kink**2) + e**2)) ** 0.5], 0.0)
-            )
+            root = (_BLUNT * ((square(kink) or kink**2) + (_BLUNT - 1) * e**2)) ** 0.5
+            self.lifts.append(Lift(e, [_BLUNT * e - root], 0.0))
         return sign * e
 
 

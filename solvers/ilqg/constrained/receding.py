@@ -33,6 +33,9 @@ _PARDONED = 0.05
 
 
 class ConstrainedPlanner:
+    refiner: Refiner  # these are set by the first plan of an episode
+    sizes: Array  # of the rows
+
     def __init__(self, problem: Problem, options: Mapping[str, Any], marks: Array) -> None:
         """`marks` are the times at which the data jump."""
         if not is_additive(problem):
@@ -49,7 +52,9 @@ class ConstrainedPlanner:
         problem, tick = self.problem.starting(time, state), time - float(self.times[0])
         last, self.plan = self.plan, None  # so that a failure leaves nothing stale behind
         # A clock that goes back starts a new episode, to which the last plan would be a bad guide.
-        follows = last is not None and 0 <= tick <= 1.001 * np.ptp(self.times) and end >= self.end
+        follows = (
+            last is not None and 0 <= tick <= 1.001 * float(np.ptp(self.times)) and end >= self.end
+        )
         if follows:
             self.clock.note(tick)
         else:

@@ -63,6 +63,7 @@ class Transcription:
     x: Node  # with the free length
     v: Node  # then the lifts; with an idle entry if the problem has no control
     is_free: bool
+    has_cones: bool  # some lift is that of a norm
     origin: Node  # the problem's control is origin + unit v
     unit: Node
     lower: Array
@@ -144,18 +145,10 @@ def _build(problem: Problem, may_relax: bool) -> Transcription:
     outputs = [*rounded.roots[:3], nodes.stack(row.margin for row in rows), rounded.kinks]
     outputs += substitute([length * fading * written], clock)
     program = Program([share, x, v, rounded.widths, window], outputs)
+    has_cones = any(len(lift.margins) == 1 for lift in lifts + ending_lifts)
     return Transcription(
-        x,
-        v,
-        is_free,
-        origin,
-        unit,
-        lower,
-        upper,
-        tuple(rows),
-        relaxed,
-        rounded.widths.size,
-        program,
+        *(x, v, is_free, has_cones, origin, unit, lower, upper),
+        *(tuple(rows), relaxed, rounded.widths.size, program),
     )
 
 
