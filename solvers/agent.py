@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dslc.compiler.beliefs import Beliefs
+from dslc.compiler.beliefs import Beliefs, Estimates
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.dsl.model import Model
@@ -55,6 +55,8 @@ class Agent:
         solver = solver or ("dare" if model.uncertainty else "ilqg")
         if solver not in ("dare", "ilqg", "mppi"):
             raise ModelError(f"an Agent cannot run `{solver}`", hint="use dare, ilqg or mppi")
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**62:
+            raise ModelError(f"a seed is a whole number from 0 to 2^62, not `{seed}`")
         written, method = written_problem(model), choice.solver_named(solver)
         if lookahead is not None:
             lookahead = choice.checked("lookahead", _LOOKAHEAD, lookahead)
@@ -100,7 +102,7 @@ class Agent:
         read it. `applied` is the control that acted since then, if it was not the one returned.
 
         Raises ModelError, and changes nothing, if an argument is wrong or not finite. It also does
-        if no plan has a finite cost from here; the next step then starts afresh.
+        if no plan has a finite cost from here; nothing is learned then, and the next plan is new.
         """
         try:
             time, state = float(t), np.array(x, dtype=float).reshape(self._size)
@@ -108,18 +110,19 @@ class Agent:
             raise ModelError(f"a step takes a time, and a state of {self._size} numbers") from None
         if not (time >= 0 and math.isfinite(time + sum(state.tolist()))):
             raise ModelError("the time and the state must be finite, and the time not negative")
-        if self.model.uncertainty is None and not observed:
-            return self._control(time, state)
+        if self.model.uncertainty is None and observed is None:
+            return self._control(time, state, self._estimates)
         known = self._memory.learned(self._estimator, time, state, observed, applied)
-        self._memory, self._estimates = Memory(known, None), self._estimator.estimates(known)
-        control = self._control(time, state)
+        estimates = self._estimator.estimates(known)
+        control = self._control(time, state, estimates)
         self._memory = Memory(known, Moment(time, state, control.copy()))
+        self._estimates = estimates
         return control
 
-    def _control(self, time: float, state: Array) -> Array:
+    def _control(self, time: float, state: Array, estimates: Estimates) -> Array:
         end = self._horizon if time < self._horizon * (1 - 1e-9) else time + self._window
         try:
-            return self._planner.control(time, end, state, self._estimates)
+            return self._planner.control(time, end, state, estimates)
         except NoPlan as reason:
             raise ModelError(f"there is no plan from t = {time:g}: {reason}") from None
 
@@ -168,5 +171,5 @@ def _resumed(model: Model, arguments: Mapping[str, Any], memory: Memory) -> Agen
     agent._memory, agent._estimates = memory, agent._estimator.estimates(memory.known)
     for _ in range(SETTLING_TICKS if arguments["solver"] == "dare" else 0):
         if memory.last:
-            agent._control(memory.last.time, memory.last.state)
+            agent._control(memory.last.time, memory.last.state, agent._estimates)
     return agent

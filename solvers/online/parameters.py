@@ -4,7 +4,8 @@
 
 Kalman-Bucy conditions the parameters' joint normal law on each increment, which is exact where the
 drift is linear in them. A moving average moves by a fixed share towards the least-squares sample.
-Jumps count as drift and noise of the same mean and covariance.
+Jumps count as drift and noise of the same mean and covariance. A move that a reflecting barrier may
+have pushed is passed over.
 
 The filter's state is one column for each run: the means, then the covariance, then the information
 that each moving average has had lately, and the total weight that it has given to it.
@@ -29,6 +30,7 @@ from dslc.dsl.nodes import TIME, Node, apply, where
 FLOOR = 1e-5  # of the prior's std: the least noise of a sample, so that exact ones are averaged
 REDUNDANT = 1e-13  # of its first variance: an observation with less left says nothing new
 RELINEARISATIONS = 4
+CLEARANCE = 3.0  # from a barrier, in standard deviations of a move
 
 
 class ParameterFilter:
@@ -52,7 +54,7 @@ class ParameterFilter:
         self.samples = nodes.symbol("samples", size)  # NaN where there is none
         self.is_sampled = apply("lt", apply("abs", self.samples), np.inf)
         self.predicted, self.covariance, self.seen = self._increment()
-        updated = self._updated()
+        (updated,) = substitute([self._updated()], {self.step: self._free_step()})
         self.shared = [s for p in beliefs.posteriors.values() for s in p if s in updated.symbols]
         problem = self.problem
         varying = [nodes.stack([self.means, self.rest]), problem.x, problem.u, self.arrival]
@@ -104,6 +106,24 @@ class ParameterFilter:
         slip = (step * (later - drift)[rows] / 2) ** 2
         slip += (FLOOR * jacobian(predicted, self.means)) ** 2 @ nodes.param("prior", self.std**2)
         return predicted, step * _block(spread, rows, rows) + apply("diag", slip), seen[rows]
+
+    def _free_step(self) -> Node:
+        """The step; or 0, which means no increment, where a barrier is within the move's reach.
+
+        Reach is judged from the start, since a choice of moves by their ends would bias them.
+        """
+        problem, step = self.problem, self.step
+        drift, spread = mean_motion(problem)
+        rows, free = informative_rows(drift, spread, self.means), step
+        for margin in (limit.margin for limit in problem.constraints if limit.kind == "reflect"):
+            normals = jacobian(margin, problem.x)
+            pushes = (degrees([normals], {})[0][:, rows] > ZERO).any(1)
+            room = margin + step * apply("min", normals @ drift, 0)
+            room -= CLEARANCE * apply("sqrt", step * _diagonal(normals @ spread @ normals.T))
+            (left,) = substitute([margin], {problem.x: self.arrival, TIME: TIME + step})
+            for i in np.flatnonzero(pushes).tolist():
+                free = where(apply("lt", 0, apply("min", room[i], left[i])), free, 0)
+        return free
 
     def _updated(self) -> Node:
         size, count = self.means.size, len(self.averaged)

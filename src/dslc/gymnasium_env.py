@@ -69,10 +69,16 @@ class ModelEnv(gymnasium.Env[Array, Any]):
         return self._episode
 
     def _actions(self, action: Any) -> Array:
-        given = np.asarray(action, dtype=float)
+        try:
+            given = np.asarray(action, dtype=float)
+        except (TypeError, ValueError):
+            given = np.array(np.nan)
         if given.size != self._counts.size or not np.isfinite(given).all():
             raise ModelError(f"an action is {self._counts.size} finite numbers")
         given = given.reshape(1, -1)
         if self._counts.all():  # the middle of that choice's share of [-1, 1]
+            if (given % 1).any() or ((given < 0) | (given >= self._counts)).any():
+                hint = "it gives the position of each choice, not the control's value"
+                raise ModelError(f"{action} is not in {self.action_space}", hint=hint)
             given = (2 * given + 1) / self._counts - 1
         return given[:, : len(self._game.counts)]

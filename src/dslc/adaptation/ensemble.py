@@ -81,7 +81,8 @@ def _agents(model: Model, given: str | Iterable[str] | None) -> list[str]:
     functions = model.uncertainty.functions
     if given is None:
         return [name for name in AGENTS[:4] if not (functions and name == "filtering")]
-    names = given.split(",") if isinstance(given, str) else given
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    names = given if is_list else str(given).split(",")
     names = list(dict.fromkeys(filter(None, (str(name).strip().lower() for name in names))))
     for name in names or [""]:
         if name not in AGENTS:

@@ -12,6 +12,7 @@ import numpy as np
 from dslc.compiler.problem import Problem
 from dslc.dsl.arrays import Array
 from dslc.dsl.display import columns_html
+from dslc.dsl.errors import ModelError
 from dslc.solvers.online.trial import Outcome, Trace
 from dslc.solvers.summary import with_bar
 
@@ -64,6 +65,11 @@ class Adaptation:
 
     def regret(self, agent: str, reference: str) -> tuple[float | None, float | None]:
         """How much worse the agent did than the other on the same runs, and its standard error."""
+        for name in (agent, reference):
+            if name not in self.agents:
+                raise ModelError(
+                    f"`{name}` did not run", hint=f"these did: {', '.join(self.agents)}"
+                )
         costs = (self.problem.sign * self.agents[name].totals for name in (agent, reference))
         return _paired(self.problem, *costs)
 
@@ -87,7 +93,8 @@ class Adaptation:
                 name,
                 with_bar(s.mean, s.stderr),
                 "" if s.std is None else f"{s.std:.4g}",
-                *[f"{s.certainty_equivalent or math.nan:.6g}"] * is_cautious,
+                *["" if s.certainty_equivalent is None else f"{s.certainty_equivalent:.6g}"]
+                * is_cautious,
                 "" if name == self.reference else with_bar(s.regret, s.regret_stderr),
                 *[f"{s.breaches:,} runs"] * has_limits,
                 f"{1e3 * s.update_seconds:.2g} ms"
