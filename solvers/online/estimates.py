@@ -38,9 +38,14 @@ class FunctionEstimate:
         return np.sqrt(self._process.at(points)[1]).reshape(shape)[()]
 
     def _points(self, z: ArrayLike) -> tuple[Any, tuple[int, ...]]:
-        given, size = np.asarray(z, dtype=float), len(self._process.lengths)
+        size, name = len(self._process.lengths), self._process.unknown.name
+        wrong = ModelError(f"a point of `{name}` is {size} number{'s' * (size > 1)}")
+        try:
+            given = np.asarray(z, dtype=float)
+        except (TypeError, ValueError):
+            raise wrong from None
         if size > 1 and given.shape[-1:] != (size,):
-            raise ModelError(f"a point of `{self._process.unknown.name}` is {size} numbers")
+            raise wrong
         return given.reshape(-1, size), given.shape if size == 1 else given.shape[:-1]
 
     def __repr__(self) -> str:

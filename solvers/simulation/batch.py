@@ -130,7 +130,7 @@ class Batch:
 
     def _longest_stride(self) -> int:
         course, step = self.course, self.engine.step
-        most = LONGEST_CALL / (course.step_seconds * self.width)
+        most = LONGEST_CALL / (max(course.step_seconds, 1e-12) * self.width)  # a step may be empty
         draws = (step.normals.size + step.uniforms.size) * self.width << (course.levels - 1)
         if draws and not self.engine.draws_inside:
             most = min(most, DRAW_DOUBLES / draws)

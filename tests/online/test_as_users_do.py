@@ -62,3 +62,7 @@ def test_wrong_arguments_are_named():
     ]:
         with pytest.raises(dslc.ModelError, match=words):
             call()
+
+
+def test_a_model_in_which_nothing_happens_is_simulated():
+    assert dslc.simulate(model("horizon 1; state x = 0; dx/dt = 0; running cost 0")).mean == 0
