@@ -76,7 +76,16 @@ def _run(problem: Problem, request: Request) -> Result:
     except Unsolved as failure:
         if failure.ending == "unbounded" and why_not_riccati(problem) is None:
             raise ModelError(str(failure), problem.model.lines.get("running")) from None
-        return Result("failed", None, None, None, None, "iLQG", notes=(f"iLQG failed: {failure}.",))
+        is_infeasible = failure.ending == "infeasible"
+        reason = (
+            f"{str(failure)[0].upper()}{str(failure)[1:]}"
+            if is_infeasible
+            else f"iLQG failed: {failure}"
+        )
+        details = {"infeasible": True} if is_infeasible else {}
+        return Result(
+            "failed", None, None, None, None, "iLQG", notes=(f"{reason}.",), details=details
+        )
 
 
 SOLVER = Solver(

@@ -152,7 +152,7 @@ def test_the_policy_stays_on_a_simplex_wherever_the_state_is():
 def test_an_infeasible_problem_names_its_constraint_and_a_barely_feasible_one_is_solved():
     solution = quickly(model(QUICKEST, longest=1.9))
     assert (solution.status, solution.start_value, solution.horizon) == ("failed", None, None)
-    assert "infeasible" in solution.notes[0]
+    assert "infeasible" in solution.notes[0] and solution.to_dict()["details"]["infeasible"]
     assert "`terminal constraint [x, v] == 0` (line 8) by 0.09" in solution.notes[0]
     assert_inside_bar(quickly(model(QUICKEST, longest=2.001)), 2)
 

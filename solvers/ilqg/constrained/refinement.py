@@ -115,7 +115,11 @@ class Refiner:
     def feasible(self, optimum: Optimum) -> Optimum:
         if optimum.miss:
             reason = why_infeasible(self.form, optimum, is_convex(self.problem))
-            raise Unsolved(reason, "infeasible")
+            steps = self.request.options.get("steps")
+            is_fixed = steps == len(optimum.path.shares) - 1
+            raise Unsolved(
+                f"with `steps` = {steps}, {reason}" if is_fixed else reason, "infeasible"
+            )
         self.require_tight(optimum)
         return optimum
 
