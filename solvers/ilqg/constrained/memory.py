@@ -147,7 +147,7 @@ class Memory:
             *passes,
         ):
             call.shorten(nodes)
-        self.iterate[nodes] = self.values[nodes] = self.schedule[:nodes] = 0.0
+        self.iterate[nodes] = self.values[nodes] = self.schedule[:nodes] = self.widths[:] = 0.0
 
 
 def columns(array: Array, *sizes: int) -> list[Array]:
