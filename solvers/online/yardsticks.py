@@ -6,6 +6,7 @@
     resolving      the exact policy for the learner's own estimates, as if they were true
 
 Where one solve covers every value of what is known, that joins the state and runs go side by side.
+So they do where one number is known and each of its values has an oracle.
 Otherwise the problem is solved again whenever that value changes.
 """
 
@@ -25,10 +26,11 @@ from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
 from dslc.dsl.evaluate import parts, substitute
 from dslc.dsl.model import Model
-from dslc.dsl.nodes import TIME
+from dslc.dsl.nodes import TIME, Node
 from dslc.solvers import choice, driver
 from dslc.solvers.online import families
 from dslc.solvers.online.estimator import Estimator
+from dslc.solvers.online.ladder import Ladder, Law
 from dslc.solvers.online.planning import Planning
 from dslc.solvers.online.trial import Arena, Controller, Episode
 from dslc.solvers.online.truth import Truth
@@ -57,6 +59,9 @@ def misspecified(arena: Arena) -> Controller:
 def oracle(arena: Arena) -> Controller:
     truth, sources = arena.truth, nodes.stack(arena.truth.sources)
     model = families.over_truths(truth)
+    is_smooth = not (truth.uniforms or truth.switches)
+    if is_smooth and (ladder := _ladder(model, truth.problem, sources, lambda e: e.chance, None)):
+        return ladder
     if found := _piloted(arena, model, lambda episode: episode.chance, None, not sources.size):
         return found.named("the policy for the truth")
 
@@ -74,6 +79,8 @@ def resolving(arena: Arena, beliefs: Beliefs | None = None) -> Controller:
         beliefs.problem,
         families.over_estimates(beliefs),
     )
+    if model and (ladder := _ladder(model, problem, beliefs.means, _means, estimator)):
+        return ladder
     if model and (found := _piloted(arena, model, _means, estimator)):
         return found.named("the policy for the estimates, as if they were true")
 
@@ -134,6 +141,36 @@ def _exact_solvers(model: Model) -> list[str]:
     is_trajectory = problem.x.size > 1 and not is_random(problem) and _applies("ilqg", problem)
     names = ["oracle", *["grid"] * (is_small and not is_trajectory)]
     return [name for name in names if _applies(name, problem)]
+
+
+def _ladder(
+    family: Model, problem: Problem, known: Node, reading: Reading, estimator: Estimator | None
+) -> Ladder | None:
+    """In place of a grid over the family, which is slow and rough where the noise is small."""
+    if known.size != 1 or _exact_solvers(family) != ["grid"]:
+        return None
+
+    def fixed(value: float) -> Model:
+        frozen = as_params({symbol: np.full((1, 1), value) for symbol, _ in parts(known)})
+        return families.plain_model(problem.rewritten(frozen))
+
+    def solve(value: float) -> Law:
+        solution = driver.solve(fixed(value), driver.Job("oracle", tol=TOLERANCE, check=False))
+        if not solution.result.policy:
+            raise ModelError(f"an agent's problem could not be solved: {solution.notes[0]}")
+        function = _Solved.of(solution, _nothing, None).function
+        return lambda now, states: function(len(states), states, now)[0][..., 0].copy()
+
+    typical, unit, words = 0.0, 0.5, "the policy for the truth"
+    if estimator:
+        (parameter,) = estimator.uncertainty.parameters
+        typical, std = float(parameter.mean), float(parameter.std)
+        unit = min(abs(typical) or std or 1, std or np.inf) / 8
+        words = "the policy for the estimates, as if they were true"
+    if "oracle" not in _exact_solvers(fixed(typical + unit / 3)):
+        return None
+    method = f"{words}: interpolated between exact solutions"
+    return Ladder(solve, reading, typical, unit, estimator, method, SIDE_BY_SIDE)
 
 
 def _applies(solver: str, problem: Problem) -> bool:

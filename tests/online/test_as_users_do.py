@@ -50,10 +50,13 @@ def test_an_action_outside_a_finite_space_is_refused(action):
 
 def test_wrong_arguments_are_named():
     pushed, known = model(PUSHED), model(PUSHED.replace("unknown b ~ normal(0, 3)", "param b = 0"))
+    free = PUSHED.replace("horizon 1", "horizon free in [1, 2]").replace("noise W;", "")
+    free = free.replace(" + dW", "")
     for words, call in [
         ("seed", lambda: dslc.Agent(pushed, "mppi", seed=-1)),
         ("seed", lambda: dslc.Agent(pushed, "ilqg", seed=None)),
         ("by name", lambda: dslc.Agent(known).step(0, [1], np.ones(2))),
+        ("horizon free", lambda: dslc.adapt(model(free))),
         ("no agent `5`", lambda: dslc.adapt(pushed, 5)),
         (
             "`dare` did not run",
@@ -66,3 +69,25 @@ def test_wrong_arguments_are_named():
 
 def test_a_model_in_which_nothing_happens_is_simulated():
     assert dslc.simulate(model("horizon 1; state x = 0; dx/dt = 0; running cost 0")).mean == 0
+
+
+def test_an_unknown_price_in_a_desks_units_has_its_exact_yardsticks():
+    desk = """horizon 390; state q = 1e6; control v; noise W; dq = -v dt + dW
+        running cost k*v^2; terminal cost 1e-8*q^2; unknown k ~ normal(2e-6, 2e-7)"""
+    found = dslc.adapt(model(desk), "oracle,filtering", runs=5, observations=200, jobs=1)
+    oracle, filtering = found.agents["oracle"], found.agents["filtering"]
+    prices = oracle.trace.truths[:, 0, 0]
+    assert oracle.trace.controls[:, 0, 0] == pytest.approx(1e6 / (390 + prices / 1e-8), rel=1e-3)
+    assert oracle.totals == pytest.approx(1e12 / (1e8 + 390 / prices), rel=1e-3)
+    assert filtering.totals == pytest.approx(oracle.totals, rel=1e-4)
+
+
+def test_an_estimate_with_no_optimum_gets_the_nearest_policy_and_a_truth_an_error():
+    priced = """horizon 1; state x = 1; control u; noise W; dx = u dt + dW
+        running cost k*u^2; terminal cost x^2; unknown k ~ normal(0.5, 9); """
+    noisy = model(priced + "truth k = 0.1; learn k by kalman(noise = 0.5)")
+    score = dslc.adapt(noisy, "filtering", runs=4, observations=3, jobs=1).agents["filtering"]
+    assert score.trace.estimates.min() < 0
+    assert score.faults == 0
+    with pytest.raises(dslc.ModelError, match="unbounded"):
+        dslc.adapt(model(priced), "oracle", runs=9, observations=3, jobs=1)

@@ -50,6 +50,9 @@ def adapt(
     options = {"observations": OBSERVATIONS, **checked_options(options)}
     accuracy, written = given_accuracy(1e-3, None, seed, device), written_problem(model)
     regulator.require_plain_controls(written, "`adapt`")
+    if written.horizon_range:
+        hint = 'fix the horizon; or steer your own simulation with `dslc.Agent(model, "ilqg")`'
+        raise ModelError("`adapt` cannot honour `horizon free`", model.lines["horizon"], hint)
     run_length(written, options.get("duration"))
     setup = Setup(secrets.token_hex(), model, options, accuracy["seed"], accuracy["device"])
     tasks = [task for name in names for task in _tasks(setup, name, runs)]

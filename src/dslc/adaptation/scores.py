@@ -97,9 +97,7 @@ class Adaptation:
                 * is_cautious,
                 "" if name == self.reference else with_bar(s.regret, s.regret_stderr),
                 *[f"{s.breaches:,} runs"] * has_limits,
-                f"{1e3 * s.update_seconds:.2g} ms"
-                if s.update_seconds > 1e-4
-                else f"{1e6 * s.update_seconds:.2g} µs",
+                _duration(s.update_seconds),
             ]
             for name, s in self.agents.items()
         ]
@@ -153,6 +151,11 @@ def _paired(problem: Problem, costs: Array, others: Array) -> tuple[float | None
             (influence - rival).std(ddof=1) / math.sqrt(len(costs)) if len(costs) > 1 else math.nan
         )
     return _figure(own - other), _figure(spread)
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("ms", 1e3) if seconds > 1e-4 else ("µs", 1e6)
+    return f"{float(f'{scale * seconds:.2g}'):g} {unit}"
 
 
 def _figure(number: float) -> float | None:
