@@ -240,3 +240,11 @@ def test_an_agent_with_a_free_horizon_arrives_stays_and_outlives_an_infeasible_s
     with pytest.raises(dslc.ModelError, match=r"infeasible.*\[x, v\] == 0.*line 10"):
         agent.step(3, [100, 0])
     assert agent.step(3.04, [-1, 0]) == pytest.approx(1, abs=1e-2)
+
+
+def test_an_agent_brings_a_stray_state_back_but_does_not_start_from_one():
+    agent = dslc.Agent(example("van_der_pol"), "ilqg")
+    with pytest.raises(dslc.ModelError, match=r"x >= -0.25` \(line 9\)"):
+        agent.step(0, [-0.6, 0])
+    agent.step(0, [0, 1])
+    assert agent.step(0.1, [-0.6, 0]) == pytest.approx(1, abs=1e-3)

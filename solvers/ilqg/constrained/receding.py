@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from dslc.compiler.problem import Problem
+from dslc.dsl import nodes
 from dslc.dsl.arrays import Array
 from dslc.dsl.errors import ModelError
+from dslc.dsl.evaluate import evaluate
 from dslc.solvers.ilqg.constrained.feedback import control_at, times_of
 from dslc.solvers.ilqg.constrained.noise import is_additive
 from dslc.solvers.ilqg.constrained.optimum import WARM, Optimum
@@ -91,7 +93,8 @@ class ConstrainedPlanner:
             else:
                 best = refiner.coarse(self._landed(_graded(0.2 / _STEPS, _STEPS), refiner)).optimum
             sizes = self.sizes if follows and refiner.form is self.refiner.form else None
-            if (best.misses > _PARDONED * (best.units.rows / 5 if sizes is None else sizes)).any():
+            is_slight = (best.misses <= _PARDONED / 5 * best.units.rows).all()
+            if not (is_slight if sizes is None else self._pardons(best, window)):
                 raise Unsolved(why_infeasible(refiner.form, best, is_convex(problem)))
             refiner.require_tight(best)
             self.refiner, self.sizes = refiner, best.units.rows if sizes is None else sizes
@@ -123,7 +126,19 @@ class ConstrainedPlanner:
             refiner.require_tight(found)
         except Unsolved:
             return None
-        return None if (found.misses > _PARDONED * self.sizes).any() else found
+        return found if self._pardons(found, window) else None
+
+    def _pardons(self, plan: Optimum, window: Window) -> bool:
+        """A state that has strayed past a limit is brought back, unless it must stray far more."""
+        excess, form = plan.misses - _PARDONED * self.sizes, self.refiner.form
+        if (excess <= 0).all():
+            return True
+        x, v = np.split(plan.path.z[0], [form.x.size])
+        given = np.zeros(1), x, v, np.zeros(form.kinks), np.array(window)
+        inputs = dict(zip(form.program.inputs, map(nodes.as_matrix, given), strict=True))
+        (margins,) = evaluate([nodes.stack(row.margin for row in form.rows)], inputs)
+        strayed = np.where([row.kind == "state" for row in form.rows], -margins[:, 0], 0.0)
+        return bool((excess <= 2 * np.maximum(strayed, 0)).all())
 
     def _shares(self, tick: float, longest_step: float) -> Array:
         """Both are shares of the window."""
