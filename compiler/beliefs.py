@@ -4,7 +4,9 @@ A parameter stays its own symbol. A function is its Gaussian process's posterior
 
     prior(z) + k(z)'weights,    with the variance    spread^2 (1 - |whitening k(z)|^2)
 
-where k(z) holds the kernel's correlation of z with each kept sample.
+where k(z) holds the kernel's correlation of z with each kept sample. The exploration term pays for
+that variance, bent over so that it stays under ceiling^2. The fitted spread grows with the samples,
+so without that, each far sample would pay for one further out, without end.
 """
 
 from __future__ import annotations
@@ -38,6 +40,7 @@ class Posterior(NamedTuple, Generic[Part]):
     weights: Part  # (window, 1)
     spread: Part  # the kernel's standard deviation
     whitening: Part  # (window, window)
+    ceiling: Part
 
 
 def correlation(kernel: str, squared_distance: Node) -> Node:
@@ -81,7 +84,7 @@ class Beliefs:
         def symbols(function: UnknownFunction) -> Posterior[Node]:
             window, arguments = function.window, function.points.shape[1]
             shapes = (window, arguments), (arguments, 1), (window, 1), (1, 1), (window, window)
-            return Posterior(*(nodes.symbol(function.name, *shape) for shape in shapes))
+            return Posterior(*(nodes.symbol(function.name, *shape) for shape in (*shapes, (1, 1))))
 
         return {function: symbols(function) for function in self.uncertainty.functions}
 
@@ -93,7 +96,7 @@ class Beliefs:
             for site in function.sites:
                 learned, variance = moments(function.kernel, posterior, site.points)
                 meanings[site.symbol] = site.prior + learned
-                doubt += apply("sum", variance)
+                doubt += apply("sum", variance / (1 + variance / posterior.ceiling**2))
         problem = with_meanings(self.written, meanings)
         if nodes.vanishes(uncertainty.explore):
             return problem

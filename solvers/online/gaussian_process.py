@@ -44,6 +44,7 @@ class GaussianProcess:
     lengths: Array  # for each argument
     spread: float
     noise: float
+    ceiling: float  # of the exploration term: the stated scale, or the first sample's size
 
     @classmethod
     def prior(cls, unknown: UnknownFunction) -> GaussianProcess:
@@ -51,13 +52,21 @@ class GaussianProcess:
         seen = np.outer([np.inf, -np.inf], ones)
         points = np.empty((0, len(ones)))
         return cls(
-            unknown, points, np.empty(0), seen, unknown.length * ones, unknown.scale, unknown.noise
+            unknown,
+            points,
+            np.empty(0),
+            seen,
+            unknown.length * ones,
+            unknown.scale,
+            unknown.noise,
+            unknown.scale,
         )
 
     def after(self, points: Array, excess: Array) -> GaussianProcess:
         window, bounds = self.unknown.window, np.vstack([self.seen, points])
         return replace(
             self,
+            ceiling=self.ceiling if self.excess.size else max(self.ceiling, np.abs(excess).max()),
             points=np.vstack([self.points, points])[-window:],
             excess=np.append(self.excess, excess)[-window:],
             seen=np.array([np.delete(bounds, 1, 0).min(0), bounds[1:].max(0)]),
@@ -72,8 +81,9 @@ class GaussianProcess:
         blurred = strengths[0] + (self.noise / self.spread) ** 2
         whitening[:count, :count] = (directions[0] / np.sqrt(blurred)).T
         weights = whitening.T @ (whitening[:, :count] @ self.excess)
-        spread = np.full((1, 1), self.spread)
-        return Posterior(centres, 1 / self.lengths[:, None], weights[:, None], spread, whitening)
+        spread, ceiling = np.reshape([self.spread, self.ceiling], (2, 1, 1))
+        units = 1 / self.lengths[:, None]
+        return Posterior(centres, units, weights[:, None], spread, whitening, ceiling)
 
     def at(self, points: Array) -> tuple[Array, Array]:
         """What the samples add to the prior's mean at each row of points, and the variance."""

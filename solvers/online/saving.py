@@ -21,6 +21,7 @@ from dslc.solvers.saved_policy import real_array, require
 from dslc.solvers.storage import replacing
 
 FORMAT = 1
+_PROCESS_NUMBERS = ("spread", "noise", "ceiling")
 _PROCESS_ARRAYS = ("points", "excess", "seen", "lengths")
 
 
@@ -41,8 +42,7 @@ def save(saved: Saved, path: str | os.PathLike[str]) -> None:
             "filter": kept(known.filtered),
             "processes": [
                 {
-                    "spread": p.spread,
-                    "noise": p.noise,
+                    **{name: float(getattr(p, name)) for name in _PROCESS_NUMBERS},
                     **{name: kept(getattr(p, name)) for name in _PROCESS_ARRAYS},
                 }
                 for p in known.processes
@@ -88,9 +88,16 @@ def _process(
         real_array(arrays[record[name]], shape)
         for name, shape in zip(_PROCESS_ARRAYS, shapes, strict=True)
     )
-    spread, noise = float(record["spread"]), float(record["noise"])
-    require(count <= prior.unknown.window and spread > 0 and (lengths > 0).all())
-    require(np.isfinite(points.sum() + excess.sum() + lengths.sum() + spread + noise))
+    spread, noise, ceiling = (float(record[name]) for name in _PROCESS_NUMBERS)
+    require(count <= prior.unknown.window and min(spread, ceiling) > 0 and (lengths > 0).all())
+    require(np.isfinite(points.sum() + excess.sum() + lengths.sum() + spread + noise + ceiling))
     return replace(
-        prior, points=points, excess=excess, seen=seen, lengths=lengths, spread=spread, noise=noise
+        prior,
+        points=points,
+        excess=excess,
+        seen=seen,
+        lengths=lengths,
+        spread=spread,
+        noise=noise,
+        ceiling=ceiling,
     )

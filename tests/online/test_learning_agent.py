@@ -121,3 +121,12 @@ def test_a_window_follows_a_moving_reference_past_the_horizon():
 def test_decisions_that_a_control_cannot_express_are_refused():
     with pytest.raises(dslc.ModelError, match="cannot honour `stop optimally`"):
         dslc.Agent(model(PRICED + "; stop optimally cost 5"))
+
+
+def test_exploring_tries_other_controls_and_does_not_run_away():
+    agent, observed, controls = dslc.Agent(example("gp_penalty", bonus=0.005)), None, []
+    for t in np.arange(30) / 300:
+        controls += [*agent.step(t, [100 - 22 * t], observed)]
+        observed = {"f": controls[-1] ** 2}
+    assert np.ptp(controls[10:]) > 2
+    assert np.abs(controls).max() < 80
