@@ -183,7 +183,7 @@ class _Run:
 
     def _with_second_opinion(self, solution: Solution) -> Solution:
         """With one state a grid takes a moment, and shows whether a local optimum is the best."""
-        has_failed = solution.status == "failed"
+        has_failed = solution.status == "failed" and not solution.result.details.get("infeasible")
         is_open = has_failed or (solution.status == "local" and self.problem.x.size == 1)
         if solution.solver != "ilqg" or not is_open or not self.job.check or self._options("auto"):
             return solution
