@@ -158,6 +158,18 @@ def check_commas(statement: Statement) -> None:
         raise ModelError("this comma may be a decimal comma, or part thousands", span, hint)
 
 
+def with_commas_spaced(text: str) -> str:
+    """Says that each comma which `check_commas` would doubt does part a list."""
+
+    def spaced(found: re.Match[str]) -> str:
+        return found[0] if found[0][0] in '"#' else re.sub(",(?! )", ", ", found[0])
+
+    skipped = re.compile(rf'"[^"\n]*"|#.*|{_DECIMAL_COMMA.pattern}')
+    while (clearer := skipped.sub(spaced, text)) != text:
+        text = clearer
+    return text
+
+
 def explain(statement: Statement, error: lark.UnexpectedInput, in_model: bool) -> ModelError:
     return next(_explanations(statement, error, in_model))
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from dslc.dsl.build import build_model
 from dslc.dsl.errors import ModelError
+from dslc.dsl.hints import with_commas_spaced
 from dslc.dsl.model import Model
 from dslc.dsl.text import make_source
 from dslc.solvers.saved_policy import require
@@ -87,4 +88,6 @@ def _model(header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Model:
         {n: arrays[key] for n, key in header[k].items()} for k in ("settings", "tables")
     )
     require(isinstance(header["name"], str) and all(t.ndim <= 2 for t in tables.values()))
-    return build_model(make_source(header["name"], header["text"]), tables.__getitem__, settings)
+    # The first release read `[1,02]` as two numbers, and its files must go on meaning that.
+    source = make_source(header["name"], with_commas_spaced(header["text"]))
+    return build_model(source, tables.__getitem__, settings)

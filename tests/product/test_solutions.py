@@ -170,3 +170,9 @@ def test_auto_goes_on_to_sampling_where_the_grid_overflows():
     solution = dslc.solve(asian, tol=1e-2)
     assert solution.status == "converged"
     assert abs(solution.value() - 5.54682) <= solution.error
+
+
+def test_a_saved_model_keeps_the_meaning_that_its_commas_had():
+    solution = dslc.load_solution(Path(__file__).parent / "saved" / "format1_padded_comma.npz")
+    assert solution.value(0, [1, 2]) == pytest.approx(solution.value()) == pytest.approx(2.5)
+    assert solution.model.source.text.startswith("# 0,05 in a comment")
