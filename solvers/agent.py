@@ -68,6 +68,7 @@ class Agent:
         known = regulator.OPTIONS if solver == "dare" else method.options
         options = choice.checked_options(solver, known, {**stated, **options})
         self.model, self._size = model, written.x.size
+        self._has_integers = "integer" in written.state_kinds
         self._horizon, self._window = (
             -math.inf if lookahead else written.end,
             lookahead or written.end,
@@ -110,6 +111,8 @@ class Agent:
             raise ModelError(f"a step takes a time, and a state of {self._size} numbers") from None
         if not (time >= 0 and math.isfinite(time + sum(state.tolist()))):
             raise ModelError("the time and the state must be finite, and the time not negative")
+        if self._has_integers:
+            read_points(written_problem(self.model), 0, state)  # refuses one that is out of range
         if self.model.uncertainty is None and observed is None:
             return self._control(time, state, self._estimates)
         known = self._memory.learned(self._estimator, time, state, observed, applied)

@@ -91,3 +91,12 @@ def test_an_estimate_with_no_optimum_gets_the_nearest_policy_and_a_truth_an_erro
     assert score.faults == 0
     with pytest.raises(dslc.ModelError, match="unbounded"):
         dslc.adapt(model(priced), "oracle", runs=9, observations=3, jobs=1)
+
+
+def test_an_integer_state_out_of_its_range_is_refused():
+    regimes = "; state k = 0 in 0..1; jump N rate 2; dk = (1 - 2*k) dN; running cost k*x"
+    agent = dslc.Agent(model(PUSHED + regimes), budget=0.5)
+    for wrong in (0.5, 7):
+        with pytest.raises(dslc.ModelError, match="whole number"):
+            agent.step(0, [0, wrong])
+    assert np.isfinite(agent.step(0, [0, 1])).all()
