@@ -57,7 +57,8 @@ def _rooted(total: Node, least: Node, power: float) -> Node:
     """A high power is flat inside an obstacle and huge outside; its root is like a distance."""
     core = _CORE**power * least
     root: Node = ((total + core) / (least + core)) ** (1 / power)
-    return apply("mul", power * (least + core), root - 1)
+    rooted: Node = power * (least + core) * (root - 1)
+    return rooted
 
 
 def entry(node: Node, i: int) -> Node:

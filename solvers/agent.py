@@ -36,7 +36,8 @@ class Agent:
 
     Each plan runs to the model's horizon, as the optimal policy does. From that time on, or always
     if `lookahead` is given, it covers a window that moves with t and ends with the terminal term.
-    `solver` is dare, ilqg or mppi: by default dare if the model has unknowns, and otherwise ilqg.
+    `solver` is dare, ilqg or mppi: by default ilqg, or dare where it applies to a model with
+    unknowns.
     Other keywords are the solver's options.
     """
 
@@ -52,7 +53,7 @@ class Agent:
     ) -> None:
         if not isinstance(model, Model):
             raise ModelError("a model comes from `dslc.load` or `dslc.parse`")
-        solver = solver or ("dare" if model.uncertainty else "ilqg")
+        solver = solver or _default_solver(model)
         if solver not in ("dare", "ilqg", "mppi"):
             raise ModelError(f"an Agent cannot run `{solver}`", hint="use dare, ilqg or mppi")
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**62:
@@ -167,6 +168,14 @@ class Agent:
 
         saved = saving.load(path)
         return _resumed(saved.model, {**saved.arguments, "device": device}, saved.memory)
+
+
+def _default_solver(model: Model) -> str:
+    if model.uncertainty is None:
+        return "ilqg"
+    written = written_problem(model)
+    dare, ilqg = (choice.refusal(choice.solver_named(name), written) for name in ("dare", "ilqg"))
+    return "ilqg" if dare and not ilqg else "dare"
 
 
 def _resumed(model: Model, arguments: Mapping[str, Any], memory: Memory) -> Agent:

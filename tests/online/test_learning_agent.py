@@ -130,3 +130,10 @@ def test_exploring_tries_other_controls_and_does_not_run_away():
         observed = {"f": controls[-1] ** 2}
     assert np.ptp(controls[10:]) > 2
     assert np.abs(controls).max() < 80
+
+
+def test_a_model_that_only_ilqg_takes_goes_to_it():
+    text = "horizon 1; state x = 0; control u; dx/dt = b + u; running cost u^2; "
+    agent = dslc.Agent(model(text + "terminal constraint x == 1; unknown b ~ normal(0, 5)"))
+    assert agent.step(0, [0]) == pytest.approx(1, rel=1e-3)
+    assert agent.step(0.1, [0.4]) == pytest.approx(0.6 / 0.9 - 3, rel=1e-2)
