@@ -58,13 +58,13 @@ def _run(problem: Problem, request: Request) -> Result:
         return Result("failed", None, None, None, None, oracle.name, notes=(str(reason),))
     if not (request.check and oracle.has_formula and result.policy):
         return result
-    return replace(result, checks=(_residual(problem, result.policy()),))
+    return replace(result, checks=(_residual(problem, result.policy(), result.region),))
 
 
-def _residual(problem: Problem, policy: Policy) -> Check:
+def _residual(problem: Problem, policy: Policy, region: Array | None) -> Check:
     """Of the equation and of the first-order condition, in every failure mode."""
     values = {mode: f.value for mode, f in policy.modes.items() if f.value is not None}
-    inputs, worst = _covered_points(problem, values[problem.mode]), 0.0
+    inputs, worst = _covered_points(problem, values[problem.mode], region), 0.0
     for mode, part in modes(problem).items():
         feedback = policy.modes[mode]
         roots = [feedback.control, part.lower, part.upper, *feedback.decisions.values()]
@@ -80,9 +80,11 @@ def _residual(problem: Problem, policy: Policy) -> Check:
     return Check("HJB residual", worst, RESIDUAL_TOLERANCE, "relative to the equation's terms")
 
 
-def _covered_points(problem: Problem, value: Node) -> dict[Node, Array]:
+def _covered_points(problem: Problem, value: Node, region: Array | None) -> dict[Node, Array]:
     """Points in a regime that was left out, as unreachable, move to the regime of the start."""
     inputs = scattered(problem)
+    if region is not None:
+        inputs[problem.x] = inputs[problem.x].clip(region[:, :1], region[:, 1:])
     is_integer = np.array(problem.state_kinds)[:, None] == "integer"
     moves = np.isnan(evaluate([value], inputs)[0]) & is_integer
     return inputs | {problem.x: np.where(moves, problem.start[:, None], inputs[problem.x])}

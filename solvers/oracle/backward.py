@@ -19,6 +19,7 @@ FIT_TOLERANCE = 1e-9
 STEPS_HELD = 64  # dense output is merged into polynomials this often, which bounds the memory
 MOST_IMPLICIT_UNKNOWNS = 1_500  # beyond this a dense Jacobian costs more than small explicit steps
 MOST_STEPS = 50_000
+OVERFLOWING = 1e140  # a solution this large has squares that a float barely holds
 
 _PLACES = np.cos(np.pi * (np.arange(DEGREE + 1) + 0.5) / (DEGREE + 1))
 _TO_POWERS = np.linalg.inv(np.vander(_PLACES, increasing=True))
@@ -29,8 +30,10 @@ _LSODA = threading.Lock()  # older SciPy keeps its state in globals
 class Escape(Exception):
     """The solution does not exist before this time."""
 
-    def __init__(self, time: float) -> None:
-        self.time = float(time)
+    def __init__(self, late: float, ago: float = 0.0, overflows: bool = False) -> None:
+        # Both are kept, since a very long horizon swallows their difference.
+        self.late, self.ago, self.time = float(late), float(ago), float(late - ago)
+        self.overflows = overflows
 
 
 class Stuck(Exception):
@@ -38,7 +41,8 @@ class Stuck(Exception):
 
     def __init__(self, time: float) -> None:
         super().__init__(
-            f"The oracle cannot integrate past t = {time:.6g}; the data may be singular there."
+            f"The oracle cannot integrate past t = {time:.6g}; the data may be singular there,"
+            " or the horizon so long that `horizon inf` would serve better."
         )
 
 
@@ -105,16 +109,18 @@ def _steps(
     slope = rate(0.0, last)
     if not np.isfinite(slope).all():
         raise Escape(late)
-    reach = np.abs(last) + 1e-6 * length * np.abs(slope)
+    span = _foreseeable(rate, last, slope, length)
+    reach = np.abs(last) + 1e-6 * span * np.abs(slope)
     stepper = DOP853(
-        rate, 0, last, length, rtol=tolerance, atol=floor(reach), first_step=min(length, whole / 16)
+        rate, 0, last, length, rtol=tolerance, atol=floor(reach), first_step=min(span, whole / 16)
     )
-    recent, milestone = np.inf, 0.0
+    recent, milestone, ago, y = np.inf, 0.0, 0.0, last
     for count in range(1, MOST_STEPS):
         with np.errstate(all="ignore"), _LSODA:
             stepper.step()
         if stepper.status == "failed" or not np.isfinite(stepper.y).all():
             break
+        ago, y = stepper.t, stepper.y
         yield stepper
         if stepper.status == "finished":
             return
@@ -133,11 +139,27 @@ def _steps(
                 stepper = LSODA(
                     rate, stepper.t, stepper.y, length, rtol=tolerance, atol=stepper.atol
                 )
-    ahead = rate(stepper.t, stepper.y + 1e-9 * stepper.t * rate(stepper.t, stepper.y))
-    is_steep = not np.abs(ahead).max() * stepper.t <= 1e4 * np.abs([last, stepper.y]).max()
-    has_shrunk = np.abs(stepper.y).max() < np.abs(last).max()
-    fades_at_the_end = has_shrunk and stepper.t > 0.999999 * length
-    raise (Escape if is_steep and not fades_at_the_end else Stuck)(late - stepper.t)
+    with np.errstate(all="ignore"):
+        size, change = np.abs(y).max(), np.abs(rate(ago, y + 1e-9 * ago * rate(ago, y))).max() * ago
+    overflows = size > OVERFLOWING and not change / 100 <= size  # it grows exponentially
+    is_steep = not change <= 1e4 * np.abs([last, y]).max()
+    fades_at_the_end = size < np.abs(last).max() and ago > 0.999999 * length
+    is_vast = ago > 1e6 * span  # over such a time, rounding alone looks steep
+    if (overflows or (is_steep and not fades_at_the_end)) and not is_vast:
+        raise Escape(late, ago, overflows)
+    raise Stuck(late - ago)
+
+
+def _foreseeable(
+    rate: Callable[[float, Array], Array], y: Array, slope: Array, length: float
+) -> float:
+    """The length, unless it is so many of the equation's own times that the slope says nothing."""
+    with np.errstate(all="ignore"):
+        while length > 1e3 and not (
+            np.abs(rate(0.0, y + length * slope)).max() <= 1e9 * np.abs(slope).max()
+        ):
+            length /= 1e3
+    return length
 
 
 def _fitted(

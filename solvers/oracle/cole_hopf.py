@@ -165,7 +165,7 @@ def solve(problem: Problem, request: Request) -> Result:
             "cap it, as with `min` or `max`, or bound the control",
         ) from None
     if found is None:
-        reason = "The terminal term is undefined, or grows too fast, where the state may end."
+        reason = "The terminal term is undefined, too steep or too large where the state may end."
         return Result("failed", None, None, None, None, NAME, notes=(reason,))
     slope = weight * L.T @ found.gradient
     inputs = {TIME: np.full((1, 1), problem.start_time)}

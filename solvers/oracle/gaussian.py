@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from dslc.compiler.laws import panel_rule
+from dslc.compiler.magnitudes import sized
 from dslc.compiler.timing import breaks_in
 from dslc.dsl.arrays import Array
+from dslc.dsl.degree import degree
 from dslc.dsl.evaluate import evaluate, substitute
 from dslc.dsl.nodes import Node
+from dslc.solvers.oracle.strata import Strata, Tilted
 
 SCAN_POINTS = {1: 4001, 2: 201, 3: 41}  # along each axis, by the number of axes
 RADII = 12.0 * 4.0 ** np.arange(11)  # in standard deviations, of the shells that are searched
 MOST_POINTS = 4_500_000
 CHUNK = 100_000
 NEGLIGIBLE = 32.0  # in the logarithm of the integrand, below its peak
+FARTHEST = 1e100  # in standard deviations: here the fastest growth has won, whatever its factor
+LAST_DENSITY = 35.0  # in standard deviations; not much further, the density underflows
+STAGES = ((12_000, 2), (60_000, 4), (300_000, 8))  # cells, and pairs of points in each
+CLEAR = 1e-4  # of the integrand's size: sampling that is this sharp may confirm the lattice
 
 Function = Callable[[Array], Array]
 
 
 class Unbounded(Exception):
     """g grows so fast, far out, that the expectation is infinite."""
-
-
-@dataclass(frozen=True)
-class Tilted:
-    value: float
-    error: float
-    gradient: Array  # in the mean
 
 
 def tilted_gaussian(
@@ -50,15 +50,18 @@ def tilted_gaussian(
             [evaluate([g], {y: (mean + c @ root.T)[..., None]})[0][:, 0, 0] for c in chunks]
         )
 
+    (scored,) = substitute([g], {y: mean + root @ y})
     with np.errstate(all="ignore"):
+        if _outgrows_the_density(scored, y, k):
+            raise Unbounded
         # In one direction, a step or a pulse is found however narrow it is, and ends a panel.
         breaks = np.zeros(0)
         if y.size == 1:
-            (scored,) = substitute([g], {y: mean + root * y})
             breaks = np.unique(
                 np.concatenate([breaks_in([scored], y, -r, r)[1:-1] for r in RADII[:5]])
             )
-        if (box := _box(at, len(mean), k, breaks)) is None:
+        peaks = _tilted_peaks(scored, y, k) if k else _plain_peaks(scored, y)
+        if peaks is None or (box := _box(at, peaks, k, breaks)) is None:
             return None
         # Sizes with no common factor, so that a kink falls at another place in each.
         points, values = SCAN_POINTS[len(mean)] // 2, []
@@ -71,7 +74,36 @@ def tilted_gaussian(
             ):
                 break
             points = int(points * (3.1 if len(mean) == 1 else 1.47)) + 1
-    return Tilted(value, error, np.linalg.solve(root.T, slope)) if np.isfinite(error) else None
+        found = Tilted(value, error, slope)
+        if y.size > 1 and np.isfinite(error) and degree(g, y) > 2:
+            strata = Strata(scored, y, at, k, value, 4 * max(np.abs(box).max(), RADII[0]))
+            found = _confirmed(found, strata, allowed, CLEAR * size)
+    if not np.isfinite(found.value + found.error):
+        return None
+    return replace(found, gradient=np.linalg.solve(root.T, found.gradient))
+
+
+def _confirmed(
+    lattice: Tilted, strata: Strata, allowed: Callable[[float], float], clear: float
+) -> Tilted:
+    """The lattice's far sharper result, unless there is something that it may have missed."""
+    for cells, pairs in STAGES:
+        strata.refine(cells)
+        found = strata.sample(pairs)
+        if found.error <= min(clear, allowed(found.value) / 4):
+            break
+    agrees = abs(found.value - lattice.value) <= found.error + lattice.error
+    is_clear = found.error <= max(clear, allowed(found.value) / 4)
+    return lattice if agrees and is_clear and lattice.error < found.error else found
+
+
+def _outgrows_the_density(g: Node, z: Node, k: float) -> bool:
+    directions = _lattice(np.tile([-1.0, 1.0], (z.size, 1)), 2 if z.size == 1 else 24)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    values, sizes = sized(g, z, FARTHEST * directions)
+    fall = FARTHEST**2 / 2 * (1 + 1e-9)
+    grows = (k * values < 0) & (sizes > np.log(fall) - np.log(abs(k))) if k else sizes > fall
+    return bool(grows.any())
 
 
 def _lattice(box: Array, points: int) -> Array:
@@ -87,32 +119,59 @@ def _rule(box: Array, points: int, breaks: Array) -> tuple[Array, Array]:
     return scores[:, None], widths
 
 
-def _peaks(at: Function, dimension: int, k: float) -> Array:
-    """The scores of the integrand's highest points. With little noise they can be very far out."""
-    found, points = [], SCAN_POINTS[dimension]
+def _summits(lift: Function, dimension: int, points: int) -> tuple[Array, Array]:
+    """The height and the scores of the highest point of the lifted log density, in each shell."""
+    found = []
     cube, near = (_lattice(np.tile([-1.0, 1.0], (dimension, 1)), count) for count in (points, 9))
 
     def highest(scores: Array) -> tuple[float, Array]:
-        height = np.nan_to_num(
-            -(scores**2).sum(1) / 2 - k * at(scores), nan=-np.inf, posinf=np.inf, neginf=-np.inf
-        )
+        height = np.fmax(lift(scores) - (scores**2).sum(1) / 2, -np.inf)
         return height.max(), scores[height.argmax()]
 
-    for radius in RADII if k else RADII[:1]:
+    for radius in RADII:
         shell = cube if radius == RADII[0] else cube[np.abs(cube).max(1) > 0.2]
         height, score = highest(radius * shell)
         for halvings in range(int(np.log2(radius)) + 4):
             height, score = highest(score + near * (2 * radius / points / 2**halvings))
         found.append((height, score))
-    top = max(height for height, _ in found)
-    if top == np.inf or (k and found[-1][0] == top > -np.inf):
+    return np.array([height for height, _ in found]), np.array([score for _, score in found])
+
+
+def _tilted_peaks(g: Node, z: Node, k: float) -> Array:
+    """The scores of the integrand's highest points. With little noise they can be very far out."""
+
+    def lift(scores: Array) -> Array:
+        values = evaluate([g], {z: scores[..., None]})[0][:, 0, 0]
+        return -k * (values if np.isfinite(values).all() else sized(g, z, scores)[0])
+
+    heights, scores = _summits(lift, z.size, SCAN_POINTS[z.size])
+    if (top := heights.max()) == np.inf or heights[-1] == top > -np.inf:
         raise Unbounded
-    return np.array([score for height, score in found if height >= top - NEGLIGIBLE])
+    return np.asarray(scores[heights >= top - NEGLIGIBLE])
 
 
-def _box(at: Function, dimension: int, k: float, breaks: Array) -> Array | None:
+def _plain_peaks(g: Node, z: Node) -> Array | None:
+    """The same for k = 0, where g itself lifts the density. None if floats cannot hold one."""
+    origin = np.zeros((1, z.size))
+    if degree(g, z) <= 20:
+        return origin
+
+    def lift(scores: Array) -> Array:
+        return np.nan_to_num(sized(g, z, scores)[1], nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+
+    heights, scores = _summits(lift, z.size, SCAN_POINTS[z.size] // 2)
+    if heights[-1] > -1e-9 * RADII[-1] ** 2:  # the integrand barely falls, if at all
+        return None
+    scores = scores[heights > max(heights.max() - NEGLIGIBLE, np.log(np.finfo(float).tiny))]
+    is_held = np.isfinite(evaluate([g], {z: scores[..., None]})[0]).all()
+    is_near = (np.linalg.norm(scores, axis=1) < LAST_DENSITY).all()
+    return np.vstack([origin, scores]) if is_held and is_near else None
+
+
+def _box(at: Function, peaks: Array, k: float, breaks: Array) -> Array | None:
     """Standard scores that hold all the mass: widened while any lies at the edge, then narrowed."""
-    peaks, points = _peaks(at, dimension, k), SCAN_POINTS[dimension]
+    dimension = peaks.shape[1]
+    points = SCAN_POINTS[dimension]
     box = np.stack([peaks.min(0) - RADII[0], peaks.max(0) + RADII[0]], 1)
     between = np.append(breaks, (breaks[1:] + breaks[:-1]) / 2).reshape(-1, dimension)
     for _ in range(60):

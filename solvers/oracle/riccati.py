@@ -22,6 +22,7 @@ from dslc.dsl.nodes import Node
 from dslc.solvers.interface import Request, Result
 from dslc.solvers.oracle import backward
 from dslc.solvers.oracle.regimes import Regimes
+from dslc.solvers.oracle.resting import resting
 from dslc.solvers.oracle.riccati_equation import RiccatiEquation, entry_sizes
 from dslc.solvers.oracle.stationary import stationary_root
 from dslc.solvers.policy import Feedback, Policy, piecewise
@@ -59,6 +60,27 @@ def _is_exact(problem: Problem) -> bool:
 
 
 def solve(problem: Problem, request: Request) -> Result:
+    try:
+        return _in_reachable_regimes(problem)
+    except ModelError:
+        if (still := resting(problem)) is None:
+            raise
+    result = _in_reachable_regimes(still.held())
+    policy = result.policy
+    assert policy is not None
+    note = (
+        f"The solution holds only with {still.names} exactly at the start, where nothing moves it;"
+        " from elsewhere the value is unbounded, or overflows."
+    )
+    return replace(
+        result,
+        policy=lambda: still.only_there(policy()),
+        notes=(note, *result.notes),
+        region=still.region(),
+    )
+
+
+def _in_reachable_regimes(problem: Problem) -> Result:
     regimes = Regimes(problem)
     try:
         return _solve(problem, regimes)
@@ -160,18 +182,24 @@ def _integrate(
             if (np.abs(curves.first - other) > np.abs(other - short) + noise).any():
                 raise backward.Stuck(times(FINE_REACH)[-1])  # what comes later counts for no less
     except backward.Escape as escape:
-        raise _unbounded(problem, escape.time) from None
+        raise _unbounded(problem, escape) from None
     return curves, other.reshape(fine.shape)
 
 
-def _unbounded(problem: Problem, time: float) -> ModelError:
-    lines, left = problem.model.lines, problem.end - time
+def _unbounded(problem: Problem, escape: backward.Escape) -> ModelError:
+    lines, time, left = problem.model.lines, escape.time, problem.end - escape.late + escape.ago
     roots = [problem.running, problem.drift, problem.diffusion] + [problem.terminal] * (left == 0)
     for near in (time, time - 1e-6 * abs(time)):
         inputs = point(problem, near, problem.start, np.ones(problem.u.size))
         if fault := undefined(problem, roots, inputs):
             return ModelError(f"at t = {time:.6g}, {fault.message}", fault.span)
-    if left <= 1e-9 * problem.end and not problem.is_endless:
+    if escape.overflows and not problem.is_endless:
+        return ModelError(
+            "the value is unbounded or too large to hold: the Riccati equation overflows",
+            lines.get("horizon"),
+            f"use a horizon under {left:.6g}",
+        )
+    if left <= 1e-9 * min(problem.end, 1e3) and not problem.is_endless:
         return ModelError(
             "the value is unbounded: the Hamiltonian has no best control",
             lines.get("running", lines.get("control")),

@@ -157,3 +157,71 @@ def test_a_pole_that_has_no_mean_is_no_answer(pole):
 def test_wealth_that_is_a_burden_is_left_to_another_solver():
     text = "horizon 1; state X = 1; control p in [-1, 2]; noise W; running reward -sqrt(X);"
     assert oracle(text + "dX = 0.05*p*X dt + 0.2*p*X dW").status == "failed"
+
+
+def several(count, cost, control=""):
+    lines = f"horizon 1; state x[{count}] = 0; noise W[{count}]; terminal cost {cost};"
+    return lines + (control or "dx = dW")
+
+
+def density(x):
+    return math.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
+
+
+STEERED = "control u[2]; dx = u dt + dW; running cost u'*u/2"
+WELL = math.expm1(30) * math.pi * 1e-8 * density(0.5) ** 2 * math.exp(-0.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "truth"),
+    [
+        (
+            several(2, "cos(x[2]) + if(x[1] > 0.3 and x[1] < 0.3002, 1000, 0)"),
+            math.exp(-0.5) + 0.2 * density(0.3001),
+        ),
+        (
+            several(3, "cos(x[1]) + 1e9*exp(-sum((x - 0.3)^2)/1e-6)"),
+            math.exp(-0.5) + (math.sqrt(math.pi) * density(0.3)) ** 3,
+        ),
+        (several(2, "x'*x - 30*(norm(x - 0.5) < 1e-4)", STEERED), -math.log(1 / 3 + WELL)),
+    ],
+)
+def test_no_quadrature_passes_over_a_narrow_feature_in_several_directions(text, truth):
+    solution = oracle(text)
+    assert solution.status == "converged"
+    assert abs(solution.value() - truth) <= solution.error
+
+
+def test_a_band_too_thin_to_sample_is_no_answer():
+    assert oracle(several(2, "cos(x[1]) + 1e9*(abs(x[1] - x[2]) < 1e-11)")).status == "failed"
+
+
+def test_a_smooth_payment_keeps_the_digits_of_the_lattice():
+    solution = oracle(several(2, "sin(x[1] + 1)*cos(x[2])"))
+    assert abs(solution.value() - math.sin(1) / math.e) <= solution.error < 1e-11
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PASSIVE + "terminal reward 1e-60*exp(0.6*x^2)",
+        PASSIVE + "terminal cost x^2 + exp(1e-30*x^4 - 2000)",
+        several(2, "x[2] - 1e-300*cosh(0.6*x[1]^2)"),
+        QUIET + "terminal cost x^2 - 1e-60*x^4",
+    ],
+)
+def test_a_divergent_tail_is_refused_however_small_its_factor(text):
+    with pytest.raises(dslc.ModelError, match="unbounded"):
+        oracle(text)
+
+
+@pytest.mark.parametrize("tail", ["1e-60*exp(0.5*x^2)", "exp(40*x - 790)"])
+def test_a_tail_beyond_the_reach_of_floats_is_no_answer(tail):
+    assert oracle(PASSIVE + f"terminal cost x^2 + {tail}").status == "failed"
+
+
+def test_a_far_peak_counts_and_a_part_that_overflows_does_not():
+    assert oracle(PASSIVE + "terminal cost x^2 + exp(25*x - 312.5)").value() == pytest.approx(2)
+    steered = "horizon 1; state x = 0; control u; noise W; dx = u dt + dW; running cost u^2/2;"
+    solution = oracle(steered + "terminal cost -log(1 + exp(x))")
+    assert solution.value() == pytest.approx(-math.log(1 + math.exp(0.5)))

@@ -78,3 +78,31 @@ def test_an_unbounded_regime_matters_only_if_it_can_be_reached():
         solution.value(0, [1, 1])
     with pytest.raises(dslc.ModelError, match="unbounded"):
         oracle(text.format(1))
+
+
+@pytest.mark.parametrize("rest", [0, 2])
+def test_an_unstable_state_that_rests_costs_nothing(rest):
+    text = ENDLESS + f"state y = {{}}; noise W; let gap = y - {rest}; dy = gap dt + gap dW;"
+    text += "dx/dt = u + gap; running cost x^2 + u^2 + gap^2"
+    solution = oracle(text.format(rest), check=True)
+    assert (solution.status, solution.value(0, [3, rest])) == ("verified", pytest.approx(9))
+    with pytest.warns(dslc.RegionWarning), pytest.raises(dslc.ModelError, match="no value"):
+        solution.value(0, [3, rest + 0.1])
+    with pytest.raises(dslc.ModelError, match="unbounded"):
+        oracle(text.format(rest + 1e-9))
+
+
+@pytest.mark.parametrize("motion", ["dx/dt = u", "noise W; dx = (x + u) dt + dW"])
+def test_a_vast_horizon_is_not_called_unbounded(motion):
+    text = f"horizon 1e300; state x = 1; control u; {motion}; running cost u^2 + x^2;"
+    assert "horizon inf" in oracle(text + "terminal cost 2*x^2").notes[0]
+
+
+def test_an_escape_is_placed_even_before_a_vast_horizon():
+    with pytest.raises(dslc.ModelError, match=r"horizon under 1\.5708"):
+        oracle("horizon 1e300; state x = 1; control u; dx/dt = u; running cost u^2 - x^2")
+
+
+def test_a_finite_value_that_overflows_is_called_so():
+    with pytest.raises(dslc.ModelError, match="overflows"):
+        oracle("horizon 1000; state x = 1; dx/dt = x; running cost x^2")
