@@ -140,10 +140,12 @@ class Arrays:
 
     def _inv(self, a: Any) -> Any:
         # Rows and columns are scaled first, so that mixed units do not look singular.
-        scaled = a / np.abs(a).max(-1, keepdims=True)
-        scaled = np.nan_to_num(scaled / np.abs(scaled).max(-2, keepdims=True))
-        regular = (np.linalg.cond(scaled, 1) < 1e15)[..., None, None]
-        return np.where(regular, np.linalg.inv(np.where(regular, a, np.eye(a.shape[-1]))), np.nan)
+        rows = np.abs(a).max(-1, keepdims=True)
+        columns = (sizes := np.abs(a) / rows).max(-2, keepdims=True)
+        inverse = _inverse(a)
+        condition = (sizes.sum(-2, keepdims=True) / columns).max(-1, keepdims=True)
+        condition *= (columns @ np.abs(inverse) * rows.mT).max(-1, keepdims=True)
+        return np.where(condition < 1e15, inverse, np.nan)
 
     def _sqrtm(self, a: Any) -> Any:
         size = np.abs(a).max((-2, -1), keepdims=True)
@@ -162,6 +164,15 @@ class Arrays:
         spread = np.sqrt(np.diagonal(a, 0, -2, -1))[..., None]
         valid = np.abs(factor @ factor.mT - a) <= 1e-7 * spread * spread.mT
         return np.where(valid.all((-2, -1), keepdims=True), factor, np.nan)
+
+
+def _inverse(a: Array) -> Array:
+    try:
+        return np.asarray(np.linalg.inv(a), dtype=float)
+    except np.linalg.LinAlgError:  # one singular matrix must not spoil the batch
+        is_singular = (np.linalg.slogdet(a).sign == 0)[..., None, None]
+        others = np.linalg.inv(np.where(is_singular, np.eye(a.shape[-1]), a))
+        return np.where(is_singular, np.nan, others)
 
 
 def _semidefinite_factor(a: Array) -> Array:

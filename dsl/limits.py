@@ -1,6 +1,7 @@
 """Sizes past which a model is refused at once. docs/limits.md states them for users."""
 
 MODEL_CHARACTERS = 2_000_000
+STATEMENTS = 20_000  # ten for each state of the largest model
 TABLE_BYTES = 100_000_000
 TABLE_CELLS = 4_200_000  # the largest array, with its labels
 NESTING = 100

@@ -19,7 +19,7 @@ from dslc.dsl.budget import Budget
 from dslc.dsl.cache import cached
 from dslc.dsl.errors import ModelError, Source, Span
 from dslc.dsl.hints import check_commas, explain
-from dslc.dsl.text import Statement, plain, statements
+from dslc.dsl.text import BEGINS_STATEMENT, Statement, plain, statements
 
 MOST_LEVELS = 3 * limits.NESTING  # of operations inside one another
 MOST_OPEN = 8 * MOST_LEVELS  # pieces that the parser holds, of which a level has only a few
@@ -117,6 +117,11 @@ def _too_deep(span: Span) -> ModelError:
 
 def _check_length(source: Source) -> None:
     """Each name and number is an operation at least, and counting is far quicker than parsing."""
+    if source.text.count("\n") >= limits.STATEMENTS:
+        count = len(BEGINS_STATEMENT.findall(plain(source.text)))
+        if count > limits.STATEMENTS:
+            message = f"{count:,} statements are past the limit of {limits.STATEMENTS:,}"
+            raise ModelError(message, hint="use vectors, `for` and `load` in place of many lines")
     if len(source.text) > limits.EVALUATIONS:
         text = _PLAIN_ROW.sub("0", plain(source.text))
         Budget().foresee(_OPERAND.subn("", text)[1])

@@ -58,6 +58,7 @@ def test_an_expression_past_a_limit_is_refused_wherever_it_is_given(text):
     ("lines", "words"),
     [
         ("state y[10^9] = 0", "limit of 2,000"),
+        ("running cost x;" * 130_000, "statements are past the limit of 20,000"),
         ("state y[2000] = 0; dy = 0", "2,001 states"),
         ("state k = 0 in 0..10^9; dk = 0", "100,000 values"),
         (chain("x", "[@, @]"), "4,000,000 entries"),
