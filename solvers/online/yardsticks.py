@@ -43,6 +43,8 @@ GRID_STATES = 2  # up to which a grid is quick, and holds wherever the runs stra
 MOST_STATES = 120  # of a family that is worth looking at
 TOLERANCE = 3e-3  # on the value; what a policy loses is of second order in it
 PILOT_RUNS, PILOTS, MARGIN = 256, 3, 0.25
+WIDE_MARGIN = 0.6  # round the runs of one policy, to hold those of others
+FAMILY_SECONDS = 10.0  # for a solve that other methods can stand in for
 _PILOT = 2**60  # the number of the first pilot run, which no trial reaches
 
 Reading = Callable[[Episode], Array]  # the further states, a row for each run
@@ -60,7 +62,9 @@ def oracle(arena: Arena) -> Controller:
     truth, sources = arena.truth, nodes.stack(arena.truth.sources)
     model = families.over_truths(truth)
     is_smooth = not (truth.uniforms or truth.switches)
-    if is_smooth and (ladder := _ladder(model, truth.problem, sources, lambda e: e.chance, None)):
+    if is_smooth and (
+        ladder := _ladder(arena, model, truth.problem, sources, lambda e: e.chance, None)
+    ):
         return ladder
     if found := _piloted(arena, model, lambda episode: episode.chance, None, not sources.size):
         return found.named("the policy for the truth")
@@ -79,7 +83,7 @@ def resolving(arena: Arena, beliefs: Beliefs | None = None) -> Controller:
         beliefs.problem,
         families.over_estimates(beliefs),
     )
-    if model and (ladder := _ladder(model, problem, beliefs.means, _means, estimator)):
+    if model and (ladder := _ladder(arena, model, problem, beliefs.means, _means, estimator)):
         return ladder
     if model and (found := _piloted(arena, model, _means, estimator)):
         return found.named("the policy for the estimates, as if they were true")
@@ -144,7 +148,12 @@ def _exact_solvers(model: Model) -> list[str]:
 
 
 def _ladder(
-    family: Model, problem: Problem, known: Node, reading: Reading, estimator: Estimator | None
+    arena: Arena,
+    family: Model,
+    problem: Problem,
+    known: Node,
+    reading: Reading,
+    estimator: Estimator | None,
 ) -> Ladder | None:
     """In place of a grid over the family, which is slow and rough where the noise is small."""
     if known.size != 1 or _exact_solvers(family) != ["grid"]:
@@ -155,7 +164,8 @@ def _ladder(
         return families.plain_model(problem.rewritten(frozen))
 
     def solve(value: float) -> Law:
-        solution = driver.solve(fixed(value), driver.Job("oracle", tol=TOLERANCE, check=False))
+        model = replace(fixed(value), region=region)
+        solution = driver.solve(model, driver.Job(solvers[0], tol=TOLERANCE, check=False))
         if not solution.result.policy:
             raise ModelError(f"an agent's problem could not be solved: {solution.notes[0]}")
         function = _Solved.of(solution, _nothing, None).function
@@ -167,8 +177,16 @@ def _ladder(
         typical, std = float(parameter.mean), float(parameter.std)
         unit = min(abs(typical) or std or 1, std or np.inf) / 8
         words = "the policy for the estimates, as if they were true"
-    if "oracle" not in _exact_solvers(fixed(typical + unit / 3)):
+    if not (solvers := _exact_solvers(sample := fixed(typical + unit / 3))):
         return None
+    region = sample.region
+    if solvers[0] == "grid":  # which must hold wherever runs go, and is dearer than an oracle
+        pilot = _piloted(arena, sample, _nothing, None, True)
+        assert pilot
+        region, unit = (
+            _widened(pilot, _visited(arena, pilot), WIDE_MARGIN),
+            unit * (4 if estimator else 1),
+        )
     method = f"{words}: interpolated between exact solutions"
     return Ladder(solve, reading, typical, unit, estimator, method, SIDE_BY_SIDE)
 
@@ -183,7 +201,9 @@ def _solved(
     """By an exact solver; or else, `any_way`, by whichever applies."""
     solution = None
     for name in [*_exact_solvers(model), *["auto"] * any_way]:
-        solution = driver.solve(model, driver.Job(name, tol=TOLERANCE, check=False, start=start))
+        budget = None if any_way else FAMILY_SECONDS
+        job = driver.Job(name, tol=TOLERANCE, check=False, start=start, budget=budget)
+        solution = driver.solve(model, job)
         if solution.status != "failed":
             return solution
     if any_way and solution and not solution.result.policy:
@@ -233,19 +253,22 @@ def _piloted(
         controller = _Solved.of(solution, reading, estimator)
         if solution.solver in ("oracle", "ilqg", "mppi"):  # a region changes nothing for these
             break
-        (low, high), held = _visited(arena, controller).T, solution.region
+        visited, held = _visited(arena, controller), solution.region
         is_plain = np.array(solution.problem.state_kinds) == "continuous"
-        if not (is_plain & ((low < held[:, 0]) | (high > held[:, 1]))).any():
+        if not (is_plain & ((visited[:, 0] < held[:, 0]) | (visited[:, 1] > held[:, 1]))).any():
             break
-        margin = MARGIN * (high - low)
-        low = np.where(low > 0, np.maximum(low - margin, low / 2), low - margin)
-        wider = np.transpose(
-            [np.fmin(low, model.region[:, 0]), np.fmax(high + margin, model.region[:, 1])]
-        )
-        model = replace(
-            model, region=np.where((is_plain & (margin > 0))[:, None], wider, model.region)
-        )
+        model = replace(model, region=_widened(controller, visited, MARGIN))
     return controller
+
+
+def _widened(controller: _Solved, visited: Array, share: float) -> Array:
+    """The model's region, and these ranges with a margin, in the continuous states that moved."""
+    (low, high), problem = visited.T, controller.solution.problem
+    margin, stated = share * (high - low), problem.region
+    low = np.where(low > 0, np.maximum(low - margin, low / 2), low - margin)
+    wider = np.transpose([np.fmin(low, stated[:, 0]), np.fmax(high + margin, stated[:, 1])])
+    has_moved = (np.array(problem.state_kinds) == "continuous") & (margin > 0)
+    return np.where(has_moved[:, None], wider, stated)
 
 
 def _visited(arena: Arena, controller: _Solved) -> Array:
