@@ -16,6 +16,7 @@ from dslc.dsl.errors import Diagnostic, ModelError, closest
 from dslc.solvers.interface import Option, Solver
 
 NAMES = ("oracle", "ilqg", "grid", "path-integral", "dare", "mppi")
+MOST_STATES = 1_000  # beyond which even setting a method up takes minutes and gigabytes
 
 
 @functools.cache
@@ -31,6 +32,8 @@ def refusal(solver: Solver, problem: Problem) -> Diagnostic | None:
     for feature, span in features(problem).items():
         if feature not in solver.features:
             return Diagnostic(f"it cannot honour {feature.value}", span)
+    if solver.name != "oracle" and problem.x.size > MOST_STATES:
+        return Diagnostic(f"it takes up to {MOST_STATES:,} states, after reduction")
     reason = solver.refusal(problem)
     return None if reason is None else Diagnostic(reason)
 

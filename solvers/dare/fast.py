@@ -137,12 +137,12 @@ class Fast:
         self.inertia *= INERTIA_DECAY
         return loss
 
-    def grow(self) -> bool:
+    def grow(self, most_weights: int) -> bool:
         """Widens the networks and keeps their functions, unless they are as large as they get."""
         sizes = (
             old.network.wider().size - 8 * old.network.inputs for old in self.learners.values()
         )
-        if max(sizes) > MOST_WEIGHTS:
+        if max(sizes) > most_weights:
             return False
         for mode, old in self.learners.items():
             network, optimiser = old.network.wider(), Marquardt(old.optimiser.damping)

@@ -24,7 +24,7 @@ from dslc.solvers.dare.costing import policy_cost
 from dslc.solvers.dare.domain import Domain, growth_rate, unexplored
 from dslc.solvers.dare.equation import Equation, Equations, Weights, at_start, length
 from dslc.solvers.dare.evidence import ASTRAY_SHARE, Evidence, weigh
-from dslc.solvers.dare.fast import Fast
+from dslc.solvers.dare.fast import MOST_WEIGHTS, Fast
 from dslc.solvers.dare.outcome import (
     Checkpoint,
     is_trained,
@@ -116,6 +116,7 @@ class Training:
         self.began = self.clock()
         self.work = min(SIMULATION_WORK, self.budget / 3)
         self.history: list[tuple[int, float, float]] = []
+        self.most_weights = MOST_WEIGHTS
         self.best: Checkpoint | None = None
         self.merits: list[float] = []  # since the network last changed
         self.rescalings, self.limit, self.step_seconds = 0, math.inf, 0.0
@@ -263,7 +264,7 @@ class Training:
             self.rescalings, self.merits = self.rescalings + 1, []
             device, guide = self.request.device, latest.policy()
             self.recipe = Fast(self.problem, self.domain, self.cloud, guide, device, self.random)
-        elif progress > SLOW and recipe.steps > 20 and recipe.grow():
+        elif progress > SLOW and recipe.steps > 20 and recipe.grow(self.most_weights):
             self.merits = []
         return len(self.merits) < 7 or not self.merits[-1] > STALLED * self.merits[-7]
 

@@ -42,6 +42,7 @@ SETTLED, GOAL, ROUGH, TRUSTED = 1e-6, 3e-3, 3e-2, 0.3
 MOST_STEPS, PAPER_STEPS = 12, 10
 SLOW = 0.9  # a step that leaves more of the misfit than this has stalled
 PATIENCE = 8  # ticks without a sound fit, after which training starts afresh
+WEIGHTS_A_STATE = 300  # at most, since the time of a step grows as their cube
 RETRAINING_SECONDS = 2.0
 
 
@@ -139,6 +140,7 @@ class Tracker:
         learned = [s for p in self._posteriors.values() for s in (p.weights, p.whitening)]
         unused = dict.fromkeys((s for s in learned if not estimates[s].any()), 0.0)
         training = Training(problem.rewritten({**frozen, **unused}), request)
+        training.most_weights = min(training.most_weights, WEIGHTS_A_STATE * problem.x.size)
         training.train()
         recipe = training.recipe
         assert isinstance(recipe, Fast | Published)
