@@ -77,6 +77,8 @@ def preferred(problem: Problem) -> Iterator[tuple[Solver, str]]:
 
 def _preferences(problem: Problem) -> Iterator[tuple[str, str]]:
     yield "oracle", "the model has an exact solution"
+    if problem.x.size > MOST_STATES:
+        return
     if not is_random(problem):
         yield "ilqg", "the model has no noise and a finite horizon"
     yield "grid", "the model has few enough states for a grid"

@@ -44,6 +44,7 @@ MOST_WEIGHTS = 1500  # and 8 for each input
 POINTS_A_WEIGHT, LEAST_POINTS, MOST_POINTS = 2.5, 256, 2400
 EDGE_SHARE = 0.2  # further points, on exits and at the horizon
 HASTE = 4.0  # the value changes faster at the edge of the domain than is usual within it
+LEAST_ONLINE_DAMPING = 1e-7  # every step is acted on, so none may overfit its points
 GUIDED_STEPS, FITTING_STEPS = 4, 12
 FIRST_INERTIA, INERTIA_DECAY = 30.0, 0.65  # the former in units of the discount
 
@@ -106,6 +107,7 @@ class Fast:
         self.problem, self.weights.native = problem, self.weights.device == "cpu"
         for learner in self.learners.values():
             learner.chart = replace(learner.chart, base=exchanged(learner.chart.base, thawed))
+            learner.optimiser.least = LEAST_ONLINE_DAMPING
         self._compile()
 
     def restart(self, time: float, state: Array) -> None:

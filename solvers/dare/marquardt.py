@@ -22,6 +22,7 @@ class Differentiable(Protocol):
 @dataclass
 class Marquardt:
     damping: float = FIRST_DAMPING
+    least: float = LEAST_DAMPING
     expected: float = float("inf")  # the recent loss on points that no step had seen
 
     def step(self, operator: Differentiable, weights: Tensor, residual: Tensor) -> Tensor:
@@ -35,7 +36,7 @@ class Marquardt:
         )
         self.expected = loss if loss < self.expected else (loss * self.expected) ** 0.5
         for _ in range(TRIES):
-            self.damping = min(max(self.damping, LEAST_DAMPING), MOST_DAMPING)
+            self.damping = min(max(self.damping, self.least), MOST_DAMPING)
             if solve := _solver(jacobian, gram, self.damping * unit, is_tall):
                 move = solve(residual)
                 first = constant + operator(weights - move)

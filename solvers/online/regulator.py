@@ -28,7 +28,7 @@ OPTIONS = {
     "updates": Option(int, "training steps after each observation; by default, as needed", 10_000),
 }
 ORIGIN = nodes.symbol("origin")  # the real time at which a sliding window starts
-TOLERANCE = 3e-2  # on the offline value's bar, which is many times the policy's error
+TOLERANCE = 3e-3  # on the offline value's bar, which is many times the policy's error
 OFFLINE_SECONDS = 20.0
 _DECISIONS = (
     *(Feature.OPTIMAL_STOP, Feature.ADVERSARIAL_STOP),

@@ -38,9 +38,10 @@ from dslc.solvers.receding import NoPlan
 
 PROBES = 63  # and the present state
 # Misfits: the residual over the size of the equation's terms.
-SETTLED, GOAL, ROUGH, TRUSTED = 1e-6, 3e-3, 3e-2, 0.3
+SETTLED, GOAL, FAIR, ROUGH, TRUSTED = 1e-6, 1e-3, 1e-2, 3e-2, 0.3
 MOST_STEPS, PAPER_STEPS = 12, 10
-SLOW = 0.9  # a step that leaves more of the misfit than this has stalled
+SLOW, BRISK = 0.9, 0.6  # a step that leaves more of the misfit has stalled: far off, and close in
+CHANCE = 1.5  # the ratio of two misfits that says nothing of which is better
 PATIENCE = 8  # ticks without a sound fit, after which training starts afresh
 WEIGHTS_A_STATE = 300  # at most, since the time of a step grows as their cube
 RETRAINING_SECONDS = 2.0
@@ -227,17 +228,18 @@ class Tracker:
         first = best = weighed()
         if not len(probes.t) or (self.updates is None and best.misfit < SETTLED):
             return first.misfit, best
-        stalls = 0
+        stalls, last = 0, best
         for _ in range(self.updates or MOST_STEPS):
             recipe.step(cloud)
-            last = weighed()
-            stalls = 0 if last.misfit < SLOW * best.misfit else stalls + 1
+            last, enough = weighed(), SLOW if best.misfit > FAIR else BRISK
+            stalls = 0 if last.misfit < enough * best.misfit else stalls + 1
             best = min(best, last, key=lambda acting: acting.misfit)
             # Far from the answer, policy iteration may make matters worse on its way.
-            most_stalls = 4 if best.misfit > ROUGH else 2
-            if self.updates is None and (best.misfit < GOAL or stalls >= most_stalls):
+            most_stalls = 4 if best.misfit > ROUGH else 2 if best.misfit > FAIR else 1
+            if self.updates is None and (last.misfit < GOAL or stalls >= most_stalls):
                 break
-        return first.misfit, best
+        # The probes are few, so a small difference is chance, and the steps saw many more points.
+        return first.misfit, last if last.misfit < CHANCE * best.misfit else best
 
     def _best_tried(self, network: _Network, time: float, state: Array) -> Array:
         tried = np.array(self._tried or [np.zeros(self.problem.u.size)])
@@ -258,7 +260,10 @@ def _misfit(residual: Array, size: Array, control: Array) -> float:
     is_defined = np.isfinite(residual + size)
     if not _is_sane(control[0]) or is_defined.mean() < 0.5:
         return math.inf
-    return float(np.abs(residual[is_defined]).sum() / (size[is_defined].sum() + 1e-300))
+    residual, size = np.abs(residual[is_defined]), size[is_defined]
+    # Far points have huge terms, and would otherwise have the only say.
+    weights = 1 / (size + np.median(size) + 1e-300)
+    return float(weights @ residual / (weights @ size + 1e-300))
 
 
 def _is_sane(control: Array) -> bool:

@@ -176,3 +176,9 @@ def test_a_saved_model_keeps_the_meaning_that_its_commas_had():
     solution = dslc.load_solution(Path(__file__).parent / "saved" / "format1_padded_comma.npz")
     assert solution.value(0, [1, 2]) == pytest.approx(solution.value()) == pytest.approx(2.5)
     assert solution.model.source.text.startswith("# 0,05 in a comment")
+
+
+def test_too_many_states_for_any_solver_are_refused():
+    text = "horizon 1; state x[1200] = 1; noise W; dx = sin(x) dt + dW; terminal cost x'*x"
+    with pytest.raises(dslc.ModelError, match="up to 1,000 states"):
+        dslc.solve(model(text))
