@@ -34,6 +34,7 @@ def filtering(runs: int, folder: Path):
         model, "dare,oracle,resolving", runs=max(runs // 10, 2), recipe="paper", updates=10
     )
     yield from rows(paper, {"dare": "dare, the paper's recipe"})
+    yield f"\nThe {runs} runs of five agents took {found.seconds:.0f} s."
     yield f"\n{gap(found)}; with the paper's recipe: {with_bar(*paper.regret('dare', 'resolving'))}"
 
 

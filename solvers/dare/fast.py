@@ -45,6 +45,7 @@ POINTS_A_WEIGHT, LEAST_POINTS, MOST_POINTS = 2.5, 256, 2400
 EDGE_SHARE = 0.2  # further points, on exits and at the horizon
 HASTE = 4.0  # the value changes faster at the edge of the domain than is usual within it
 LEAST_ONLINE_DAMPING = 1e-7  # every step is acted on, so none may overfit its points
+ONLINE_POINTS_A_WEIGHT = 2.0  # a warm step has less to learn
 GUIDED_STEPS, FITTING_STEPS = 4, 12
 FIRST_INERTIA, INERTIA_DECAY = 30.0, 0.65  # the former in units of the discount
 
@@ -79,6 +80,7 @@ class Fast:
     ) -> None:
         self.problem, self.domain, self.random = problem, domain, random
         self.weights, self.steps, self.thorough = Weights(device), 0, False
+        self.points_a_weight = POINTS_A_WEIGHT
         self.scale, self.pace = nodes.symbol("scale"), nodes.symbol("pace")
         self._set({self.scale: 1.0, self.pace: length(problem)})
         states = random.permutation(cloud.visited())[:1024]
@@ -105,6 +107,7 @@ class Fast:
     def rebase(self, problem: Problem, thawed: Mapping[Node, Node]) -> None:
         """Goes on with a problem that has symbols of `weights` in place of these params."""
         self.problem, self.weights.native = problem, self.weights.device == "cpu"
+        self.points_a_weight = ONLINE_POINTS_A_WEIGHT
         for learner in self.learners.values():
             learner.chart = replace(learner.chart, base=exchanged(learner.chart.base, thawed))
             learner.optimiser.least = LEAST_ONLINE_DAMPING
@@ -231,7 +234,7 @@ class Fast:
 
     def _count(self, learner: _Learner) -> int:
         most = max(LEAST_POINTS, MOST_POINTS * min(1, 12 / self.problem.x.size))
-        return int(np.clip(POINTS_A_WEIGHT * learner.network.size, LEAST_POINTS, most))
+        return int(np.clip(self.points_a_weight * learner.network.size, LEAST_POINTS, most))
 
     def _edges(self, mode: Mode, cloud: Cloud, count: int) -> tuple[Array, Array, Array]:
         """Times and states at which the value is given, and what it misses that by."""
