@@ -39,7 +39,8 @@ class _Intervals:
 def _bounds(node: Node, args: Sequence[Interval]) -> Interval:
     op, first, last = node.op, args[0], args[-1]
     if op in ("and", "or", "not", "where"):
-        args = [*map(_truth, args[:1] if op == "where" else args), *args[1:] * (op == "where")]
+        conditions = 1 if op == "where" else len(args)
+        args = [*map(_truth, args[:conditions]), *args[conditions:]]
     if op in _RISING:
         lows, highs = zip(*args, strict=True)
         return NUMPY.apply(node, lows), NUMPY.apply(node, highs)
@@ -83,7 +84,8 @@ def _bounds(node: Node, args: Sequence[Interval]) -> Interval:
         case "eq" | "ne":
             is_sure = (first[0] == last[1]) & (first[1] == last[0])
             may_be = (first[0] <= last[1]) & (last[0] <= first[1])
-            return (1.0 * is_sure, 1.0 * may_be) if op == "eq" else (1.0 - may_be, 1.0 - is_sure)
+            low, high = (is_sure, may_be) if op == "eq" else (~may_be, ~is_sure)
+            return low.astype(float), high.astype(float)
         case "not":
             return 1 - args[0][1], 1 - args[0][0]
         case "where":
@@ -108,7 +110,7 @@ def _magnitude(a: Interval) -> Interval:
 
 def _truth(a: Interval) -> Interval:
     least, most = _magnitude(a)
-    return 1.0 * (least > 0), 1.0 * (most > 0)
+    return (least > 0).astype(float), (most > 0).astype(float)
 
 
 def _product(a: Interval, b: Interval) -> Interval:

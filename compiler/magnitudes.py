@@ -64,8 +64,9 @@ def _beyond_floats(node: Node, args: Sequence[Sized], value: Array) -> Sized:
             return _sign(a) * _sign(b), size
         case "add" | "sub":
             other = _sign(b) if node.op == "add" else -_sign(b)
-            signs, sizes = (np.broadcast_arrays(*p) for p in ((_sign(a), other), (size_a, size_b)))
-            return _total(np.array(signs), np.array(sizes), 0)
+            pairs = (_sign(a), other), (size_a, size_b)
+            signs, sizes = (np.array(np.broadcast_arrays(*pair)) for pair in pairs)
+            return _total(signs, sizes, 0)
         case "sum" | "norm":
             signs, sizes = _sign(NUMPY.flat(np.abs(a) if node.op == "norm" else a)), size_a
             found = _total(signs, NUMPY.flat(sizes), -1)

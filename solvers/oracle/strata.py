@@ -47,7 +47,7 @@ class Strata:
 
     def refine(self, count: int) -> None:
         while (cells := len(self.doubts)) < count:
-            worst = np.count_nonzero(self.doubts >= self.doubts.max() - 1)
+            worst = int(np.count_nonzero(self.doubts >= self.doubts.max() - 1))
             many = min(cells, max(worst, cells // 25, FEWEST_HALVED))
             order = np.argpartition(-self.doubts, many - 1)
             chosen, rest = order[:many], order[many:]
