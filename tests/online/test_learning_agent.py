@@ -1,5 +1,7 @@
 """`dslc.Agent` on models with unknowns, steering a system that is simulated here."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import example, model
@@ -137,3 +139,9 @@ def test_a_model_that_only_ilqg_takes_goes_to_it():
     agent = dslc.Agent(model(text + "terminal constraint x == 1; unknown b ~ normal(0, 5)"))
     assert agent.step(0, [0]) == pytest.approx(1, rel=1e-3)
     assert agent.step(0.1, [0.4]) == pytest.approx(0.6 / 0.9 - 3, rel=1e-2)
+
+
+def test_an_agent_of_the_first_format_opens_with_all_that_it_had_learned():
+    estimates = dslc.Agent.load(Path(__file__).parent / "saved" / "agent_format1.npz").estimates
+    assert (estimates["b"].mean, estimates["b"].std ** 2) == pytest.approx((4 / 3, 4 / 3))
+    assert estimates["f"].mean(1) == pytest.approx(3, abs=1e-3)
